@@ -1,0 +1,1 @@
+"""The Morph: a normalised density fitted to posterior draws."""

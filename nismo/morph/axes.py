@@ -1,0 +1,171 @@
+"""The outermost layer: map each bounded or periodic axis onto the real line, and standardise."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from nismo.arrays import LOG_2PI, Array
+from nismo.storage import Record
+
+NEAR = 15.0  # a bound within this many standard deviations may shape the axis
+MIN_GAIN = 3.0  # nats over all the draws that a curved axis must gain on a straight one
+
+
+@dataclass(frozen=True, eq=False)
+class Axes(Record):
+    """One monotone map for each axis.
+
+    An axis is either a probit of its interval, or linear with a logarithmic wall of width
+    ``walls`` at each bound. A thin wall leaves the draws undistorted; one that reaches past
+    them all is a log transform. A periodic axis is first rotated to start at ``cut``.
+    """
+
+    bounds: Array
+    cut: Array  # NaN where the axis is not periodic
+    probit: Array
+    walls: Array  # (ndim, 2); zero where there is no bound
+    origin: Array
+    mean: Array
+    scale: Array
+
+    @classmethod
+    def fit(cls, x: Array, weights: Array, bounds: Array, periodic: tuple[int, ...]) -> "Axes":
+        """Give each axis the map under which its draws look most Gaussian."""
+        ndim = x.shape[1]
+        cut, zeros = np.full(ndim, np.nan), np.zeros(ndim)
+        for i in periodic:
+            cut[i] = _emptiest(x[:, i], *bounds[i])
+        plain = cls(bounds, cut, zeros > 0, np.zeros((ndim, 2)), zeros, zeros, zeros + 1)
+        rotated, share = plain._rotate(x, -1), weights / weights.sum()
+        origin = rotated[0] + share @ (rotated - rotated[0])
+        spread = np.sqrt(share @ (rotated - origin) ** 2)
+        spread = np.maximum(spread, 4 * np.spacing(np.abs(origin)))
+        plain = replace(plain, origin=origin, scale=spread)
+        if not np.isfinite(bounds).any():
+            return plain
+
+        options = plain._options(rotated, spread)
+        means, scales, scores = np.empty((3, len(options), ndim))
+        for k, option in enumerate(options):
+            y, log_slope = option._stretch(rotated)
+            means[k] = share @ y
+            scales[k] = np.maximum(np.sqrt(share @ (y - means[k]) ** 2), 1e-9 * (k > 0) * spread)
+            scales[k, scales[k] == 0] = spread[scales[k] == 0]
+            scores[k] = weights @ log_slope - weights.sum() * np.log(scales[k])
+        scores[0] += MIN_GAIN
+        best, each = scores.argmax(axis=0), np.arange(ndim)
+        return replace(
+            plain,
+            probit=np.array([option.probit for option in options])[best, each],
+            walls=np.array([option.walls for option in options])[best, each],
+            mean=means[best, each],
+            scale=scales[best, each],
+        )
+
+    def _options(self, x: Array, spread: Array) -> list["Axes"]:
+        """Straight, logarithmic from below, logarithmic from above, and probit."""
+        finite = np.isfinite(self.bounds)
+        ends = np.column_stack([x.min(axis=0), x.max(axis=0)])
+        gap = np.where(finite, np.abs(ends - self.bounds), 0)
+        near = np.abs(self.origin[:, None] - self.bounds) < NEAR * spread[:, None]
+        thin = finite * np.maximum(np.minimum(gap / 4, spread[:, None]), 0.01 * spread[:, None])
+        room = np.diff(self.bounds)[:, 0]
+        options = [replace(self, walls=thin)]
+        for side in (0, 1):
+            reach = np.minimum(1e3 * (gap[:, side] + np.diff(ends)[:, 0]), room - thin[:, 1 - side])
+            walls = thin.copy()
+            walls[:, side] = np.where(
+                near[:, side], np.maximum(reach, thin[:, side]), thin[:, side]
+            )
+            options.append(replace(self, walls=walls))
+        probit = finite.all(axis=1) & near.any(axis=1)
+        return [*options, replace(self, walls=thin * ~probit[:, None], probit=probit)]
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        """Standardised coordinates, and the log Jacobian: -inf outside the bounds."""
+        if not self._bounded:
+            return (x - self.origin - self.mean) / self.scale, np.full(len(x), self._log_unit)
+        y, log_slope = self._stretch(self._rotate(x, -1))
+        inside = ((x >= self.bounds[:, 0]) & (x <= self.bounds[:, 1])).all(axis=1)
+        log_jacobian = np.where(inside, log_slope.sum(axis=1) + self._log_unit, -np.inf)
+        return (y - self.mean) / self.scale, log_jacobian
+
+    def inverse(self, y: Array) -> Array:
+        y = y * self.scale + self.mean
+        x = y + self.origin
+        if not self._bounded:
+            return x
+        low, high = self.bounds.T
+        for side, sign in enumerate((1, -1)):
+            rows, axes = np.nonzero(sign * y < sign * self._knees[side])
+            wall = self.walls[axes, side]
+            depth = sign * (y[rows, axes] - self._knees[side][axes]) / wall
+            x[rows, axes] = self.bounds[axes, side] + sign * wall * np.exp(depth)
+        if (p := self.probit).any():
+            gap = (high - low)[p] * special.ndtr(-np.abs(y[:, p]))
+            x[:, p] = np.where(y[:, p] < 0, low[p] + gap, high[p] - gap)
+        return self._rotate(np.clip(x, *self._interior), 1)
+
+    def _stretch(self, x: Array) -> tuple[Array, Array]:
+        """The map before standardising, and the log of its slope, for each entry."""
+        x = np.minimum(np.maximum(x, self._interior[0]), self._interior[1])
+        low, high = self.bounds.T
+        y, log_slope = x - self.origin, np.zeros(x.shape)
+        for side, sign in enumerate((1, -1)):
+            within = sign * y < sign * self._knees[side]
+            if within.any():
+                axes = np.flatnonzero(within.any(axis=0))
+                wall = self.walls[axes, side]
+                depth = np.log(np.minimum(sign * (x[:, axes] - self.bounds[axes, side]) / wall, 1))
+                curved = self._knees[side][axes] + sign * wall * depth
+                y[:, axes] = np.where(within[:, axes], curved, y[:, axes])
+                log_slope[:, axes] -= depth
+        if (p := self.probit).any():
+            below, above, width = x[:, p] - low[p], high[p] - x[:, p], (high - low)[p]
+            z = np.copysign(special.ndtri(np.minimum(below, above) / width), below - above)
+            y[:, p], log_slope[:, p] = z, 0.5 * (z**2 + LOG_2PI) - np.log(width)
+        return y, log_slope
+
+    def _rotate(self, x: Array, direction: int) -> Array:
+        if not len(p := self._periodic):
+            return x
+        low, high = self.bounds[p].T
+        x = x.copy()
+        x[:, p] = low + (x[:, p] - low + direction * (self.cut[p] - low)) % (high - low)
+        return x
+
+    @cached_property
+    def _periodic(self) -> Array:
+        return np.flatnonzero(~np.isnan(self.cut))
+
+    @cached_property
+    def _bounded(self) -> bool:
+        return bool(np.isfinite(self.bounds).any())
+
+    @cached_property
+    def _log_unit(self) -> float:
+        return -float(np.log(self.scale).sum())
+
+    @cached_property
+    def _knees(self) -> Array:
+        """Where each wall meets the linear part, measured from the origin."""
+        knees = self.bounds - self.origin[:, None] + self.walls * [1, -1]
+        return np.where(self.walls > 0, knees, [-np.inf, np.inf]).T
+
+    @cached_property
+    def _interior(self) -> Array:
+        """The closest that a point may come to each bound, so that models stay finite."""
+        low, high = self.bounds.T
+        reach = np.where(self.probit[:, None], (high - low)[:, None], self.walls)
+        inner = np.nextafter(self.bounds, self.bounds[:, ::-1]) + 1e-60 * reach * [1, -1]
+        return inner.T
+
+
+def _emptiest(x: Array, low: float, high: float) -> float:
+    """The middle of the longest arc that holds a hundredth of the draws."""
+    ordered, span = np.sort(x), max(1, len(x) // 100)
+    ahead = np.concatenate([ordered[span:], ordered[:span] + high - low])
+    start = np.argmax(ahead - ordered)
+    return float(low + ((ordered[start] + ahead[start]) / 2 - low) % (high - low))

@@ -1,0 +1,54 @@
+"""One mode's density: axes, an optional triangular map, then a product of blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nismo.arrays import Array
+from nismo.morph.axes import Axes
+from nismo.morph.gaussians import Gaussians
+from nismo.morph.marginals import Marginals
+from nismo.morph.radial import Radial, student_log_prob, student_transform
+from nismo.morph.triangular import Triangular
+from nismo.storage import Record
+
+Block = Marginals | Gaussians | Radial
+
+
+def fit_blocks(r: Array, weights: Array, groups: Sequence[Sequence[int]]) -> tuple[Block, ...]:
+    """A mixture for each group, and marginals for the axes that are left."""
+    joint = [np.array(group) for group in groups if len(group) > 1]
+    single = np.setdiff1d(np.arange(r.shape[1]), [i for group in joint for i in group])
+    blocks: list[Block] = [Gaussians.fit(r, weights, group) for group in joint]
+    if len(single):
+        blocks.append(Marginals.fit(r, weights, single))
+    return tuple(blocks)
+
+
+@dataclass(frozen=True, eq=False)
+class Component(Record):
+    """The plain Morph is a component with no triangular map."""
+
+    axes: Axes
+    triangular: Triangular | None
+    blocks: tuple[Block, ...]
+
+    def log_prob(self, x: Array, tail: float) -> Array:
+        """The log density, a share ``tail`` of whose residuals follow a Student-t."""
+        r, log_jacobian = self.axes.forward(x)
+        if self.triangular is not None:
+            r, log_det = self.triangular.forward(r)
+            log_jacobian += log_det
+        bulk = sum((block.log_prob(r) for block in self.blocks), np.log1p(-tail))
+        return np.logaddexp(bulk, student_log_prob(r) + np.log(tail)) + log_jacobian
+
+    def transform(self, u: Array, heavy: Array) -> Array:
+        """Map ``ndim + 1`` uniforms a row to points; ``heavy`` marks rows for the Student-t."""
+        spare, u = u[:, 0], u[:, 1:]
+        r = np.empty(u.shape)
+        for block in self.blocks:
+            r[:, block.columns] = block.transform(u[:, block.columns], spare)
+        if heavy.any():
+            r[heavy] = student_transform(u[heavy], spare[heavy])
+        return self.axes.inverse(r if self.triangular is None else self.triangular.inverse(r))

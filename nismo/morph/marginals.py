@@ -1,0 +1,185 @@
+"""Independent one-dimensional densities: log-splines, compressed to tables."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from nismo.arrays import Array, log_sum_exp, moments
+from nismo.storage import Record
+
+NODES = 256
+MIN_DECAY = 1.5  # the heaviest tail: the chance of exceeding r falls as r ** -MIN_DECAY
+# Normal scores of the spline's knots, coarse to fine, and the basis sizes that are tried.
+KNOTS = (0, -1.2, 1.2, -0.5, 0.5, -2.1, 2.1, -0.22, 0.22, -0.82, 0.82, -1.6, 1.6, -2.6, 2.6)
+LEVELS = (2, 4, 7, 11, 19)
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals(Record):
+    """A product of densities whose logs are piecewise linear in ``s = asinh(standardised r)``.
+
+    Each piece has an exact integral and an exact inverse, so ``transform`` and ``log_prob``
+    describe the same normalised law. Past the table the last slope continues, which is a
+    power law in ``r``.
+    """
+
+    columns: Array
+    centre: Array
+    width: Array
+    start: Array
+    step: Array
+    table: Array  # (columns, NODES): the log density of s, up to a constant
+
+    @classmethod
+    def fit(cls, r: Array, weights: Array, columns: Array) -> "Marginals":
+        """Fit each column by maximum likelihood, with as many knots as its draws support."""
+        x = r[:, columns]
+        centre, covariance = moments(x, weights)
+        width = np.sqrt(np.diag(covariance)) + 1e-12
+        s = np.arcsinh((x - centre) / width)
+        # Past the draws the fit is an extrapolation, so it is kept short.
+        start, end = s.min(axis=0) - 0.1, s.max(axis=0) + 0.1
+        empty = cls(columns, centre, width, start, (end - start) / (NODES - 1), np.empty(0))
+        cell, part = empty._locate(s)
+        counts = np.zeros(len(columns) * NODES)
+        for shift, share in ((0, 1 - part), (1, part)):
+            counts += np.bincount(
+                (cell + shift).ravel(), (weights[:, None] * share).ravel(), len(counts)
+            )
+        counts = counts.reshape(-1, NODES)
+        offset = np.log(np.cosh(empty._nodes))
+        return replace(empty, table=_log_spline(counts, offset, empty.basis(counts)))
+
+    def basis(self, mass: Array) -> Array:
+        """Nested spline functions at the nodes, ``(columns, NODES, size)``, orthonormal in mass."""
+        s, r = self._nodes, np.sinh(self._nodes)
+        mass = mass / mass.sum(axis=1, keepdims=True)
+        below = np.cumsum(mass, axis=1)[:, :, None] < special.ndtr(KNOTS)
+        knots = self.start[:, None] + self.step[:, None] * below.sum(axis=1)
+        hinges = np.maximum((s[:, :, None] - knots[:, None]) * np.copysign(1, KNOTS), 0)
+        smooth = np.stack([r, r * r, s * s * s, s * s], axis=2)
+        raw = np.concatenate([smooth, hinges * hinges * hinges], axis=2)
+        mass = 0.999 * mass + 0.001 / NODES
+        raw -= mass[:, None] @ raw
+        gram = (raw * mass[:, :, None]).swapaxes(1, 2) @ raw
+        gram += (1e-10 * gram + 1e-14) * np.eye(raw.shape[2])
+        return raw @ np.linalg.inv(np.linalg.cholesky(gram)).swapaxes(1, 2)
+
+    def log_prob(self, r: Array) -> Array:
+        x = (r[:, self.columns] - self.centre) / self.width
+        cell, part = self._locate(np.arcsinh(x), tails=True)
+        level, slope = self._pieces[:2]
+        log_density = level.take(cell) + slope.take(cell) * part - 0.5 * np.log1p(x * x)
+        return log_density.sum(axis=1) - self._log_unit
+
+    def transform(self, u: Array, spare: Array) -> Array:
+        """The quantile function of each column."""
+        level, slope, cumulative = self._pieces
+        cell = np.stack([c.searchsorted(v) for c, v in zip(cumulative, u.T, strict=True)], axis=1)
+        flat = cell + (NODES + 1) * np.arange(len(self.columns))
+        b, density = slope.take(flat), np.exp(level.take(flat))
+        below = np.take_along_axis(cumulative.T, np.maximum(cell - 1, 0), axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            inner = np.log1p(np.maximum((u - below) * b / density, 1e-16 - 1)) / b
+            outer = np.log(np.where(cell == 0, u, 1 - u) * np.abs(b) / density) / b
+        part = np.where((cell == 0) | (cell == NODES), outer, np.minimum(inner, 1))
+        s = self.start + self.step * (np.maximum(cell - 1, 0) + part)
+        return self.centre + self.width * np.sinh(s)
+
+    def gradient(self, r: Array) -> Array:
+        x = (r[:, self.columns] - self.centre) / self.width
+        slope = self._pieces[1].take(self._locate(np.arcsinh(x), tails=True)[0]) / self.step
+        return (slope / np.hypot(1, x) - x / (1 + x * x)) / self.width
+
+    def scores(self, r: Array, size: int) -> Array:
+        """Derivatives of ``log_prob`` along the shapes that ``tilted`` adds, ``(n, count)``."""
+        s = np.arcsinh((r[:, self.columns] - self.centre) / self.width)
+        cell, part = self._locate(s)
+        shapes = self._shapes[:, :, :size].reshape(-1, size)
+        part = np.clip(part, 0, 1)[:, :, None]
+        return (shapes[cell] * (1 - part) + shapes[cell + 1] * part).reshape(len(r), -1)
+
+    def tilted(self, change: Array) -> "Marginals":
+        change = change.reshape(len(self.columns), -1, 1)
+        return replace(
+            self, table=self.table + (self._shapes[:, :, : change.shape[1]] @ change)[..., 0]
+        )
+
+    def _locate(self, s: Array, tails: bool = False) -> tuple[Array, Array]:
+        """The flat index of each value's piece, and its offset there in steps."""
+        position = (s - self.start) / self.step
+        first, last = (-1, NODES - 1) if tails else (0, NODES - 2)
+        cell = np.minimum(np.maximum(np.floor(position), first), last)
+        rows = np.arange(len(self.columns)) * (NODES + tails) + tails
+        return cell.astype(int) + rows, position - np.maximum(cell, 0)
+
+    @cached_property
+    def _nodes(self) -> Array:
+        return self.start[:, None] + self.step[:, None] * np.arange(NODES)
+
+    @cached_property
+    def _shapes(self) -> Array:
+        return self.basis(np.exp(self.table - self.table.max(axis=1, keepdims=True)))
+
+    @cached_property
+    def _log_unit(self) -> float:
+        return float(np.log(self.width * self.step).sum())
+
+    @cached_property
+    def _pieces(self) -> tuple[Array, Array, Array]:
+        """For each piece, tails included: its starting level, its slope and the mass up to it."""
+        table = np.maximum(self.table - self.table.max(axis=1, keepdims=True), -25)
+        rise, least = np.diff(table), MIN_DECAY * self.step[:, None]
+        rise[rise == 0] = 1e-30
+        slope = np.hstack([np.maximum(rise[:, :1], least), rise, np.minimum(rise[:, -1:], -least)])
+        level = np.hstack([table[:, :1], table])
+        mass = np.exp(level) / np.abs(slope)
+        mass[:, 1:-1] *= np.abs(np.expm1(rise))
+        total = mass.sum(axis=1, keepdims=True)
+        return level - np.log(total), slope, np.cumsum(mass / total, axis=1)[:, :-1]
+
+
+def _log_spline(counts: Array, offset: Array, basis: Array) -> Array:
+    """The log density at the nodes for the basis size that each row's counts favour."""
+    total = counts[0].sum()
+    # Half a draw spread over the table keeps empty stretches from being dug without limit.
+    target = (counts + 0.5 / NODES) / (total + 0.5)
+    table = offset - 0.5 * np.expm1(2 * offset)  # the standard normal
+    table -= log_sum_exp(table, axis=1)[:, None]
+    best, best_score = table.copy(), np.full(len(counts), -np.inf)
+    rows = np.arange(len(counts))
+    for size in LEVELS:
+        if size > max(2, total / 10) or not len(rows):
+            break
+        table[rows] = _newton(table[rows], target[rows], basis[rows, :, :size])
+        score = (counts * table).sum(axis=1) - 1.5 * size
+        better = score > best_score
+        best[better], best_score[better] = table[better], score[better]
+        # A score test on the finer knots says which rows could still gain.
+        miss = ((target - np.exp(table))[:, None] @ basis)[:, 0, size:]
+        could_gain = np.cumsum(0.5 * total * miss**2 - 1.5, axis=1)
+        rows = np.flatnonzero(could_gain.max(axis=1, initial=0) > 0)
+    return best
+
+
+def _newton(table: Array, target: Array, basis: Array) -> Array:
+    """Maximise ``target @ table`` along the basis, for all rows at once."""
+    length = np.ones((len(table), 1))
+    ridge = 1e-8 * np.eye(basis.shape[2])
+    for _ in range(40):
+        mass = np.exp(table)
+        centred = basis - mass[:, None] @ basis
+        gradient = (target[:, None] @ centred).swapaxes(1, 2)
+        step = np.linalg.solve(
+            (centred * mass[:, :, None]).swapaxes(1, 2) @ centred + ridge, gradient
+        )
+        if (gradient * step).sum(axis=(1, 2)).max() < 2e-5:
+            break
+        trial = table + length * (centred @ step)[..., 0]
+        trial -= log_sum_exp(trial, axis=1)[:, None]
+        better = (target * (trial - table)).sum(axis=1, keepdims=True) > 0
+        table = np.where(better, trial, table)
+        length = np.where(better, np.minimum(3 * length, 1), length / 5)
+    return table

@@ -1,0 +1,1 @@
+"""Where likelihood calls are made, counted and kept."""

@@ -1,0 +1,126 @@
+"""The checkpoint: an SQLite file of every finished piece of work.
+
+A run is a function of its seed and of the likelihood's values. Resuming replays it from the
+start, taking those values from here, so the file only ever grows by what is new.
+"""
+
+import io
+import sqlite3
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nismo import storage
+from nismo.candidates import Candidates
+from nismo.errors import NISMOWarning, StorageError
+
+APPLICATION_ID = 0x4E49534D  # "NISM"
+FORMAT = 1
+INTERVAL = 2.0  # seconds between commits
+
+
+class Journal:
+    """With no path it keeps nothing."""
+
+    def __init__(self, path: storage.PathLike | None) -> None:
+        self.path = path
+        self.unsaved: list[tuple[str, int, bytes]] = []
+        self.saved_at, self.failing = time.monotonic(), False
+        self.db = None if path is None else _open(Path(path))
+
+    def get(self, name: str) -> Any:
+        """A stored value, or None."""
+        rows = self._rows(f"value/{name}")
+        return storage.read(io.BytesIO(rows[0][1]), str(self.path)) if rows else None
+
+    def put(self, name: str, value: Any) -> None:
+        if self.db:
+            storage.write(buffer := io.BytesIO(), value)
+            self.unsaved.append((f"value/{name}", 0, buffer.getvalue()))
+            self.commit()
+
+    def pieces(self, key: str) -> dict[int, Candidates]:
+        """The finished runs of a task's rows, by first row."""
+        tables = {start: np.load(io.BytesIO(data)) for start, data in self._rows(key)}
+        return {
+            start: Candidates(**{name: table[name].copy() for name in table.dtype.names})
+            for start, table in tables.items()
+        }
+
+    def add(self, key: str, start: int, piece: Candidates) -> None:
+        if self.db:
+            columns = piece.columns()
+            table = np.empty(len(piece), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
+            for name, column in columns.items():
+                table[name] = column
+            np.save(buffer := io.BytesIO(), table, allow_pickle=False)
+            self.unsaved.append((key, start, buffer.getvalue()))
+
+    def commit(self, when_due: bool = False) -> None:
+        """Write what is new in one transaction. On failure keep it for the next try."""
+        if not (self.db and self.unsaved) or (
+            when_due and time.monotonic() < self.saved_at + INTERVAL
+        ):
+            return
+        try:
+            with self.db:
+                self.db.executemany("INSERT OR REPLACE INTO work VALUES (?, ?, ?)", self.unsaved)
+            self.unsaved, self.failing = [], False
+        except sqlite3.Error as error:
+            if not self.failing:
+                message = (
+                    f"Could not write the checkpoint {self.path}: {error}. Its earlier contents "
+                    "are intact, and the run goes on; free some space and it will catch up."
+                )
+                warnings.warn(message, NISMOWarning, stacklevel=2)
+            self.failing = True
+        self.saved_at = time.monotonic()
+
+    def close(self) -> None:
+        if self.db:
+            try:
+                self.commit()
+            finally:
+                self.db.close()
+
+    def _rows(self, key: str) -> list[tuple[int, bytes]]:
+        if not self.db:
+            return []
+        try:
+            return self.db.execute("SELECT start, data FROM work WHERE key = ?", (key,)).fetchall()
+        except sqlite3.Error as error:
+            raise _unusable(self.path, error) from error
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(path, timeout=1)
+    except (OSError, sqlite3.Error) as error:
+        raise _unusable(path, error) from error
+    try:
+        # The lock is held until the run ends, so a second run cannot write here too.
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;")
+        if path.stat().st_size == 0:
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+            db.execute("CREATE TABLE work (key TEXT, start INT, data BLOB, UNIQUE (key, start))")
+        db.commit()
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is not a NISMO checkpoint")
+        if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+            raise sqlite3.DatabaseError("a newer version of NISMO wrote it")
+    except sqlite3.Error as error:
+        db.close()
+        raise _unusable(path, error) from error
+    return db
+
+
+def _unusable(path: Any, error: Exception) -> StorageError:
+    return StorageError(
+        f"Cannot use {path} as a checkpoint: {error}. It was left as it is. Give each run a "
+        "path of its own."
+    )

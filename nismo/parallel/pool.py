@@ -1,0 +1,181 @@
+"""The one route to the likelihood: it splits tasks into jobs, and keeps the budget and the books.
+
+The rows that run depend only on the tasks and the budget: a row runs if the calls of all
+earlier rows, plus the most that it can take, fit. Timing decides only how rows are grouped.
+"""
+
+import hashlib
+import math
+import time
+from collections import deque
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nismo import validate
+from nismo.arrays import Array
+from nismo.candidates import Candidates
+from nismo.errors import InputError
+from nismo.model import CallableModel
+from nismo.parallel.dispatch import Local, Remote, Ticket
+from nismo.parallel.journal import Journal
+from nismo.tasks import Evaluate, Task
+
+SHORTEST_JOB = 0.02  # seconds; the coordinator's cost for a job must stay small beside this
+LONGEST_JOB = 0.5  # seconds; bounds what a kill loses, and how far a time limit is overrun
+ASSUMED_WORKERS = 64  # for an executor whose size was not given
+
+
+@dataclass(eq=False)
+class Order:
+    key: str
+    task: Task
+    q0: Any
+    pieces: dict[int, Candidates]  # finished rows by first row, the checkpoint's included
+    issued: int = 0  # rows before this one are finished or on their way
+    running: set[int] = field(default_factory=set)
+
+    def finished(self) -> list[Candidates]:
+        """The unbroken run of finished rows from the first."""
+        parts, row = [], 0
+        while row < self.issued and row in self.pieces:
+            piece = self.pieces[row]
+            parts.append(piece if row + len(piece) <= self.issued else piece[: self.issued - row])
+            row += len(piece)
+        return parts
+
+
+def check_workers(n_workers: int, executor: Executor | None) -> int:
+    if executor is not None and not callable(getattr(executor, "submit", None)):
+        raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
+    return validate.integer("n_workers", n_workers, high=validate.MAX_WORKERS)
+
+
+class Pool:
+    """Tasks are submitted ahead, and collected first in, first out."""
+
+    def __init__(
+        self,
+        model: CallableModel,
+        journal: Journal | None = None,
+        n_workers: int = 1,
+        executor: Executor | None = None,
+        max_calls: float = math.inf,
+        max_wall_time: float = math.inf,
+    ) -> None:
+        self.model, self.journal = model, journal or Journal(None)
+        self.max_calls, self.deadline = max_calls, time.monotonic() + max_wall_time
+        self.n_calls = 0  # of the tasks collected so far
+        self.orders: deque[Order] = deque()
+        self.seconds_per_call: float | None = None
+        self.serial = executor is None and n_workers == 1
+        self.n_workers = n_workers if executor is None or n_workers > 1 else ASSUMED_WORKERS
+        self.runner = Local(model) if self.serial else Remote(model, executor, n_workers)
+
+    @property
+    def calls_left(self) -> float:
+        return self.max_calls - self.n_calls
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def submit(self, key: str, task: Task, q0: Any = None) -> None:
+        self.orders.append(Order(key, task, q0, self.journal.pieces(key)))
+        self._prefetch()
+
+    def collect(self) -> Candidates | None:
+        """The oldest task's rows. Fewer than its size, or None, means that a limit was reached."""
+        order = self.orders[0]
+        while True:
+            while order.running and not self.out_of_time:
+                self._receive()
+            parts = order.finished()
+            spent = sum(int(part.n_calls.sum()) for part in parts)
+            affordable = min(self.calls_left - spent, 2**62) // order.task.cost
+            stop = int(min(order.task.size, order.issued + affordable))
+            if stop <= order.issued or self.out_of_time:
+                break
+            self._issue(order, stop)
+        self.orders.popleft()
+        self.n_calls += spent
+        if sum(map(len, parts)) < order.task.size:
+            self._abandon(order, spent)
+        self._prefetch()
+        return Candidates.join(parts) if parts else None
+
+    def evaluate(self, points: Array, log_q0: Array | None = None) -> Candidates | None:
+        """Evaluate points now; the queue must be empty."""
+        log_q0 = np.zeros(len(points)) if log_q0 is None else log_q0
+        key = hashlib.sha256(points.tobytes() + log_q0.tobytes()).hexdigest()[:32]
+        self.submit(key, Evaluate(points, log_q0))
+        return self.collect()
+
+    def evaluate_afresh(self, point: Array) -> Candidates:
+        """Evaluate one point outside the checkpoint and the books."""
+        self.runner.submit(Ticket(Evaluate(point[None], np.zeros(1)), None, "", 0))
+        while (answer := self.runner.wait(0.2)) is None:
+            pass
+        return answer[1]
+
+    def _abandon(self, order: Order, counted: int) -> None:
+        """Drop the queue at a limit, and count the calls of whatever ran out of turn."""
+        for dropped in (order, *self.orders):
+            ran = [piece for start, piece in dropped.pieces.items() if start < dropped.issued]
+            if self.out_of_time:
+                self.n_calls += sum(int(piece.n_calls.sum()) for piece in ran)
+        self.n_calls -= counted * self.out_of_time
+        self.orders.clear()
+
+    def _prefetch(self) -> None:
+        """Start every whole task that fits the budget even if all before it cost their most."""
+        if self.serial:
+            return
+        reserved = 0
+        for order in self.orders:
+            reserved += order.task.size * order.task.cost
+            if reserved > self.calls_left:
+                break
+            self._issue(order, order.task.size)
+
+    def _issue(self, order: Order, stop: int) -> None:
+        """Start rows up to ``stop``; in this process, only the next job's worth of them."""
+        while order.issued < stop:
+            start = order.issued
+            known = [s + len(p) for s, p in order.pieces.items() if s <= start < s + len(p)]
+            if known:
+                order.issued = min(known[0], stop)
+                continue
+            end = min(
+                stop, start + self._job_rows(order.task), *(s for s in order.pieces if s > start)
+            )
+            order.issued = end
+            order.running.add(start)
+            self.runner.submit(Ticket(order.task.part(start, end), order.q0, order.key, start))
+            if self.serial:
+                return
+
+    def _job_rows(self, task: Task) -> int:
+        if self.model.vectorized:
+            # Splitting may cost a batched likelihood its efficiency, so split only to feed workers.
+            share, longest = task.size / max(self.n_workers - 1, 1), math.inf
+        else:
+            share, longest = task.size / (1 if self.serial else 2 * self.n_workers), LONGEST_JOB
+        if self.seconds_per_call is None:
+            return math.ceil(share) if self.model.vectorized or not self.serial else 1
+        seconds = self.seconds_per_call * task.cost
+        return math.ceil(min(max(share, SHORTEST_JOB / seconds), longest / seconds))
+
+    def _receive(self) -> None:
+        if answer := self.runner.wait(0.1):
+            ticket, piece, seconds = answer
+            self.journal.add(ticket.key, ticket.start, piece)
+            for order in self.orders:
+                if order.key == ticket.key:
+                    order.pieces[ticket.start] = piece
+                    order.running.discard(ticket.start)
+                    rate = max(seconds, 1e-9) / (len(piece) * order.task.cost)
+                    self.seconds_per_call = 0.7 * (self.seconds_per_call or rate) + 0.3 * rate
+        self.journal.commit(when_due=True)
