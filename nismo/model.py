@@ -87,6 +87,35 @@ class CallableModel:
         self.__dict__.update(functions, ndim=ndim, parameter_names=names, bounds=box)
         self.__dict__.update(vectorized=bool(vectorized), periodic=columns)
 
+    @classmethod
+    def from_priors(
+        cls,
+        priors: Mapping[str, Any],
+        log_likelihood_fn: Callable[..., Any],
+        *,
+        vectorized: bool | None = None,
+        periodic: Sequence[str | int] = (),
+    ) -> "CallableModel":
+        """A model whose prior density, bounds and transform come from SciPy distributions.
+
+        Parameters
+        ----------
+        priors
+            A continuous distribution for each name: frozen, as ``stats.norm(0, 5)``, or of the
+            newer kind, as ``stats.Normal(mu=0, sigma=5)``. One with array parameters is a
+            vector, whose elements are named ``b[0]``, ``b[1]``, ...
+        log_likelihood_fn
+            Takes one argument for each name, or one array in the order of ``priors``.
+        vectorized
+            Whether it takes batches. By default a function of named arguments gets one point at
+            a time, and a function of one array gets ``(n, ndim)``.
+        periodic
+            Names or indices of parameters whose period is their prior's support.
+        """
+        from nismo.priors import build_model
+
+        return build_model(priors, log_likelihood_fn, vectorized, periodic)
+
     def __repr__(self) -> str:
         return f"CallableModel(ndim={self.ndim}, vectorized={self.vectorized})"
 

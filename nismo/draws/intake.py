@@ -1,5 +1,6 @@
 """Check draws once, and put them in one form."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from nismo import validate
 from nismo.arrays import Array
+from nismo.draws.sources import reader_for
+from nismo.draws.table import Names, Table, select
 from nismo.errors import InputError
 
 
@@ -21,31 +24,71 @@ class Draws:
 
 
 def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) -> Draws:
-    """The columns of ``source`` for the parameters ``names``, or all of them if that is None."""
-    points = validate.floats("draws", source)
-    if points.ndim == 1:
-        points = points[:, None]
-    if points.ndim != 2:
-        raise InputError(f"draws must have shape (n, ndim), not {points.shape}.")
-    if names is not None and not isinstance(names, str) and points.shape[1] != len(names):
+    """The columns of ``source`` for the parameters ``names``, or all of them if that is None.
+
+    ``weights`` take the place of any that the source has.
+    """
+    wanted = None if names is None else _as_names(names)
+    table = reader_for(source)(source, wanted)
+    points, found = _parameters(table, wanted)
+    shape, flat = points.shape[:-1], points.reshape(-1, len(found))
+    weights = _weights(table.weights if weights is None else weights, shape)
+    if not np.isfinite(flat).all():
+        row, column = np.argwhere(~np.isfinite(flat))[0]
         raise InputError(
-            f"The draws have {points.shape[1]} columns, but there are {len(names)} parameters. "
-            "Give one row a draw and one column a parameter."
-        )
-    validate.integer("The number of columns", points.shape[1], high=validate.MAX_NDIM)
-    names = validate.names(names, points.shape[1])
-    if not np.isfinite(points).all():
-        row, column = np.argwhere(~np.isfinite(points))[0]
-        raise InputError(
-            f"Draw {row} has {names[column]} = {points[row, column]}. Draws must be finite; "
+            f"Draw {row} has {found[column]} = {flat[row, column]}. Draws must be finite; "
             "drop such rows."
         )
-    weights = np.ones(len(points)) if weights is None else validate.floats("weights", weights)
-    if weights.shape != (len(points),):
-        raise InputError(f"weights must have shape ({len(points)},), not {weights.shape}.")
+    order = _chain_order(points, table.chain)
+    return Draws(flat[order], weights[order] / weights.max(), found)
+
+
+def _as_names(names: Any) -> tuple[str, ...]:
+    given = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+    return validate.names(given, validate.integer("The number of parameter names", len(given)))
+
+
+def _parameters(table: Table, names: Names) -> tuple[Array, tuple[str, ...]]:
+    """An array with the parameters along its last axis, and their names."""
+    if isinstance(table.data, list):
+        names = names or tuple(name for name, _ in table.data)
+        validate.integer("The number of numeric columns", len(names), high=validate.MAX_NDIM)
+        return select(table.data, names), names
+    ndim = table.data.shape[-1]
+    if names is not None and ndim != len(names):
+        raise InputError(
+            f"The draws have {ndim} columns, but there are {len(names)} parameters. "
+            "Give one row a draw and one column a parameter."
+        )
+    validate.integer("The number of columns", ndim, high=validate.MAX_NDIM)
+    return table.data, validate.names(names, ndim)
+
+
+def _weights(given: Any, shape: tuple[int, ...]) -> Array:
+    weights = np.ones(shape) if given is None else validate.floats("weights", given)
+    if weights.shape not in (shape, (math.prod(shape),)):
+        raise InputError(f"weights must have shape {shape}, not {weights.shape}.")
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise InputError(
             "There must be draws, with weights that are finite, non-negative and not all zero. "
             "If these are log weights, pass np.exp(weights - weights.max())."
         )
-    return Draws(points, weights / weights.max(), names)
+    return weights.ravel()
+
+
+def _chain_order(points: Array, chain: Any) -> Array:
+    """The flattened rows, one chain after another."""
+    shape = points.shape[:-1]
+    if chain is None or np.shape(chain) not in (shape, shape[-1:], (shape[0], 1)):
+        chain = np.indices(shape)[1 - _step_axis(points)] if len(shape) == 2 else 0
+    return np.argsort(np.broadcast_to(chain, shape).ravel(), kind="stable")
+
+
+def _step_axis(points: Array) -> int:
+    """emcee puts steps before chains, and most others after. Steps are the shorter moves."""
+    if min(points.shape[:2]) > 1:
+        moves = [np.abs(np.diff(points, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1)]
+        for axis in (0, 1):
+            if np.mean(moves[axis] < 0.8 * moves[1 - axis]) > 0.5:
+                return axis
+    return int(points.shape[1] >= points.shape[0])
