@@ -139,6 +139,12 @@ def walks_moved(record: Candidates) -> Check:
     return verdict(share < 0.1, share, finding, "Raise their number of steps, or fit a better q0.")
 
 
+def explored(run: NISMOResult) -> Check:
+    finding = f"The exploration of the prior ended with '{run.termination_reason}'."
+    remedy = "It may not have reached the posterior: raise that limit."
+    return verdict(run.success, run.n_likelihood_calls, finding, remedy)
+
+
 def prior_mass(log_mass: float, error: float) -> Check:
     finding = f"The log of the prior's integral is {log_mass:+.3f}."
     remedy = "It must be zero, or log Z is off by as much: add the normalising constants."

@@ -1,5 +1,6 @@
 """Immutable records, and the file that holds one: a ZIP of arrays and JSON, with no pickle."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -63,7 +64,7 @@ class Record:
 
 def write(file: IO[bytes], value: Any) -> None:
     arrays: dict[str, Any] = {}
-    header = json.dumps({"format": FORMAT, "root": encode(value, arrays)}, allow_nan=False)
+    header = json.dumps({"format": FORMAT, "root": _encode(value, arrays)}, allow_nan=False)
     np.savez(file, nismo=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
@@ -110,17 +111,24 @@ def load(path: PathLike) -> Any:
         return read(file, str(path))
 
 
-def encode(value: Any, arrays: dict[str, Array]) -> Any:
+def digest(value: Any) -> str:
+    """A fingerprint of anything that can be saved."""
+    arrays: dict[str, Any] = {}
+    text = repr(_encode(value, arrays)).encode()
+    return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()
+
+
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name := f"a{len(arrays)}"] = value
         return {"array": name}
     if isinstance(value, Record):
-        content = {f.name: encode(getattr(value, f.name), arrays) for f in fields(value)}  # type: ignore[arg-type]
+        content = {f.name: _encode(getattr(value, f.name), arrays) for f in fields(value)}  # type: ignore[arg-type]
         return {"record": type(value).__name__, "fields": content}
     if isinstance(value, Mapping):
-        return {"mapping": {key: encode(item, arrays) for key, item in value.items()}}
+        return {"mapping": {key: _encode(item, arrays) for key, item in value.items()}}
     if isinstance(value, tuple | list):
-        return [encode(item, arrays) for item in value]
+        return [_encode(item, arrays) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return {"float": repr(value)} if isinstance(value, float) and not np.isfinite(value) else value
 

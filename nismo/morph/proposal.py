@@ -16,6 +16,7 @@ from nismo.morph.component import Component, fit_blocks
 from nismo.morph.density import Density
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.grouping import select_groups
+from nismo.morph.layered import Layers
 from nismo.morph.training import Sample, prepare, split
 
 HELD_OUT = 1_000
@@ -78,7 +79,10 @@ class MorphProposal(storage.Record):
         blocks = _blocks_wanted(groups, morph_type, given.names)
         train, held = split(prepare(given, box, columns))
         generator = validate.generator(rng)
-        density = _fit_plain(train, box, columns, blocks)
+        if blocks is None:
+            density = Layers(box, columns).fit(train, held)
+        else:
+            density = _fit_plain(train, box, columns, blocks)
         unnamed = param_names is None and given.names == validate.names(None, len(box))
         return cls(density, None if unnamed else given.names, held.equal(HELD_OUT, generator))
 

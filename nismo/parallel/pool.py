@@ -8,7 +8,9 @@ import hashlib
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +82,22 @@ class Pool:
 
     @property
     def out_of_time(self) -> bool:
-        return time.monotonic() > self.deadline
+        return self.seconds_left < 0
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @contextmanager
+    def limited(self, calls: float = math.inf, seconds: float = math.inf) -> Iterator[None]:
+        """Give one stage only a part of what is left."""
+        limits = self.max_calls, self.deadline
+        self.max_calls = min(self.max_calls, self.n_calls + calls)
+        self.deadline = min(self.deadline, time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self.max_calls, self.deadline = limits
 
     def submit(self, key: str, task: Task, q0: Any = None) -> None:
         self.orders.append(Order(key, task, q0, self.journal.pieces(key)))
@@ -108,6 +125,8 @@ class Pool:
 
     def evaluate(self, points: Array, log_q0: Array | None = None) -> Candidates | None:
         """Evaluate points now; the queue must be empty."""
+        if not len(points):
+            return None
         log_q0 = np.zeros(len(points)) if log_q0 is None else log_q0
         key = hashlib.sha256(points.tobytes() + log_q0.tobytes()).hexdigest()[:32]
         self.submit(key, Evaluate(points, log_q0))

@@ -1,6 +1,5 @@
 """Open a run's checkpoint and workers, and make sure that the likelihood is the same throughout."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
@@ -65,13 +64,6 @@ def probe(pool: Pool, seen: Candidates) -> None:
     pool.journal.put("probe", first)
 
 
-def digest(value: Any) -> str:
-    """A fingerprint of anything that can be saved."""
-    arrays: dict[str, Any] = {}
-    text = repr(storage.encode(value, arrays)).encode()
-    return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()
-
-
 def _same(a: Candidates, b: Candidates) -> bool:
     values = [np.concatenate([c.log_likelihood, c.log_prior]) for c in (a, b)]
     return bool(np.allclose(*values, rtol=1e-12, atol=1e-7))
@@ -85,7 +77,7 @@ def _match(
     seeded: bool,
 ) -> None:
     shape = {"parameter names": model.parameter_names, "bounds": (model.bounds, model.periodic)}
-    wanted = {name: digest(value) for name, value in {**shape, **settings}.items()}
+    wanted = {name: storage.digest(value) for name, value in {**shape, **settings}.items()}
     stored = journal.get("identity")
     if stored is None:
         journal.put("identity", {"settings": wanted, "rng": generator.bit_generator.state})
@@ -93,7 +85,7 @@ def _match(
     different = [name for name in wanted if wanted[name] != stored["settings"].get(name)]
     if not seeded and stored["rng"]["bit_generator"] == "PCG64":
         generator.bit_generator.state = stored["rng"]
-    if digest(generator.bit_generator.state) != digest(stored["rng"]):
+    if storage.digest(generator.bit_generator.state) != storage.digest(stored["rng"]):
         different.append("rng")
     if different:
         raise _refusal(journal, " and ".join(different))

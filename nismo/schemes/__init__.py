@@ -5,6 +5,7 @@ from nismo.schemes.base import SchemeSettings
 from nismo.schemes.draws import FixedMorph
 from nismo.schemes.ensemble import EnsembleWalk
 from nismo.schemes.metropolis import MetropolisWalk
+from nismo.schemes.refit import MorphWalk
 from nismo.schemes.sobol import SobolMorph
 
 SCHEMES: dict[str, type[SchemeSettings]] = {
@@ -12,6 +13,7 @@ SCHEMES: dict[str, type[SchemeSettings]] = {
     "sobol_morph": SobolMorph,
     "s-rwalk": MetropolisWalk,
     "en-rwalk": EnsembleWalk,
+    "morph-rwalk": MorphWalk,
 }
 
 

@@ -28,14 +28,18 @@ class WalkSettings(SchemeSettings):
         them it grows until the ends of walks have forgotten their starts.
     target_acceptance
         The acceptance rate that the step scale adapts to.
+    memory
+        The correlation of a walk's end with its start that the length adapts to.
     """
 
     min_steps: int | None = None
     max_steps: int | None = None
     target_acceptance: float = 0.25
+    memory: float = 0.1
 
     def __post_init__(self) -> None:
         validate.positive("target_acceptance", self.target_acceptance, below=1)
+        validate.positive("memory", self.memory, below=1)
         least = 1 if self.min_steps is None else validate.integer("min_steps", self.min_steps)
         if self.max_steps is not None:
             validate.integer("max_steps", self.max_steps, low=least)
@@ -49,7 +53,6 @@ class Walker(Scheme):
     """Walks start from at most half of the live points; the rest, held still, shape the moves."""
 
     independent = False
-    memory = 0.1  # the correlation of a walk's end with its start that the length adapts to
 
     def __init__(
         self,
@@ -71,8 +74,12 @@ class Walker(Scheme):
     def batch_size(self, n_live: int, n_planned: int) -> int:
         return max(64, n_live // 4)
 
+    def eligible(self, live: Candidates, threshold: float) -> Array:
+        """Which live points a walk may start from."""
+        return live.log_psi > threshold
+
     def plan(self, size: int, live: Candidates, threshold: float) -> Task:
-        survivors = self.rng.permutation(np.flatnonzero(live.log_psi > threshold))
+        survivors = self.rng.permutation(np.flatnonzero(self.eligible(live, threshold)))
         chosen = survivors[: min(size, len(live) // 2)]
         move = self.make_move(np.delete(live.points, chosen, axis=0), self.scale)
         starts, seed = live[np.resize(chosen, size)], int(self.rng.integers(2**62))
@@ -87,7 +94,7 @@ class Walker(Scheme):
         correlation = self._correlation(task.starts[: len(batch)], batch)
         if not np.isnan(correlation):
             # Correlation falls off exponentially with length.
-            ratio = np.log(self.memory) / np.log(np.clip(correlation, 0.02, 0.9))
+            ratio = np.log(self.settings.memory) / np.log(np.clip(correlation, 0.02, 0.9))
             gain = 0.4 * min(len(batch) / 64, 1)
             self.steps = float(
                 np.clip(self.steps ** (1 - gain) * (task.cost * ratio) ** gain, *self.limits)

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nismo.arrays import Array
+from nismo.proposal import Proposal
 
 
 class Move(Protocol):
@@ -76,3 +77,15 @@ class Mixture:
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         upper = self.weights.cumsum()
         return self.moves[upper.searchsorted(rng.random() * upper[-1], "right")](x, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class Independent:
+    """A fresh draw from a fixed density, which can cross between modes in one step."""
+
+    density: Proposal
+
+    def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        points = self.density.sample(len(x), rng)
+        log_density = self.density.log_prob(np.vstack([x, points]))
+        return points, log_density[: len(x)] - log_density[len(x) :]

@@ -1,0 +1,5 @@
+"""`evidence`: one call that makes every choice."""
+
+from nismo.driver.main import evidence
+
+__all__ = ["evidence"]

@@ -1,0 +1,144 @@
+"""Assemble the default Morph, choosing each piece of structure on held-out draws."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from nismo.arrays import Array, log_sum_exp
+from nismo.morph import modes, ordering
+from nismo.morph.axes import Axes
+from nismo.morph.component import Component, fit_blocks
+from nismo.morph.density import TAIL, Density
+from nismo.morph.grouping import select_groups
+from nismo.morph.radial import Radial
+from nismo.morph.regression import fit_triangular
+from nismo.morph.training import Sample
+from nismo.morph.triangular import Triangular
+
+LEAST_BLOCK = 0.02  # nats of total correlation that make a block of residuals worth trying
+Option = TypeVar("Option", Component, Density)
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """Fits densities on a given support."""
+
+    bounds: Array
+    periodic: tuple[int, ...]
+
+    def fit(self, train: Sample, held: Sample) -> Density:
+        """The best of: one component a separate mode, one for all, and overlapping mixtures."""
+        both = Sample(np.vstack([train.x, held.x]), np.append(train.weights, held.weights))
+        is_held = np.arange(len(both)) >= len(train)
+        groups = modes.separate(self._standardise(both)[1], both.weights)
+        parts = [self._mode(both[rows], is_held[rows]) for rows in groups]
+        shares = [both.weights[rows].sum() / both.size for rows in groups]
+        density = Density(
+            tuple(component for part in parts for component in part.components),
+            np.concatenate(
+                [share * part.weights for share, part in zip(shares, parts, strict=True)]
+            ),
+        )
+        if len(groups) > 1:  # modes that repeat along each axis are a product of marginals
+            density = _best([density, _single(self.component(train, held, curved=False))], held)
+        # Few draws leave more of the posterior unseen.
+        return replace(density, tail=float(np.clip(5 * len(self.bounds) / train.size, 0.01, 0.2)))
+
+    def quick(self, sample: Sample) -> Density:
+        """One linear component a separate mode, with nothing held out."""
+        groups = modes.separate(self._standardise(sample)[1], sample.weights)
+        sizes = np.array([sample.weights[rows].sum() for rows in groups])
+        parts = tuple(self.component(sample[rows], None, curved=False) for rows in groups)
+        return Density(parts, sizes / sizes.sum())
+
+    def component(self, train: Sample, held: Sample | None, curved: bool = True) -> Component:
+        options = self._components(train, curved and train.size > 60)
+        return next(options) if held is None else _best(options, held)
+
+    def _components(self, train: Sample, curved: bool) -> Iterator[Component]:
+        """Candidates, the simplest first."""
+        (axes, y), weights = self._standardise(train), train.weights
+        ndim = y.shape[1]
+
+        def over(triangular: Triangular, joint: bool) -> Iterator[Component]:
+            r = triangular.forward(y)[0]
+            yield Component(axes, triangular, fit_blocks(r, weights, []))
+            if ndim > 1 and train.size > 60:
+                yield Component(axes, triangular, (Radial.fit(r, weights, np.arange(ndim)),))
+            least = LEAST_BLOCK + 20 / train.size
+            if joint and (groups := select_groups(r[:8000], weights[:8000], 3, least)):
+                yield Component(axes, triangular, fit_blocks(r, weights, groups))
+
+        order = ordering.axis_order(y, weights)
+        yield from over(fit_triangular(y, weights, order, curved=False), joint=False)
+        if curved and ndim > 1:
+            yield from over(fit_triangular(y, weights, order, curved=True), joint=True)
+            if (basis := ordering.oblique_basis(y, weights)) is not None:
+                yield from over(fit_triangular(y, weights, basis, curved=True), joint=False)
+
+    def _mode(self, sample: Sample, is_held: Array) -> Density:
+        """One component, or several that overlap if the held-out draws prefer them."""
+        if is_held.sum() < 8 or (~is_held).sum() < 8:
+            return _single(self.component(sample, None, curved=False))
+        train, held = sample[~is_held], sample[is_held]
+        best = _single(self.component(train, held))
+        for shares in modes.overlapping(self._standardise(train)[1], train.weights):
+            # Linear pieces are cheap, and show whether curved ones could win.
+            trial = self._mixture(train, held, shares, None)
+            gain = _gain(trial, best, held)[0]
+            if gain < -0.5:
+                continue
+            bent = self._mixture(train, held, _shares(trial, train), _shares(trial, held))
+            previous, best = best, _best([best, trial, bent], held)
+            if best is previous and (len(best.components) > 1 or len(shares) > 2 or gain > -0.1):
+                break
+        return best
+
+    def _mixture(
+        self, train: Sample, held: Sample, shares: Array, held_shares: Array | None
+    ) -> Density:
+        components, sizes = [], []
+        for k, share in enumerate(shares):
+            part = Sample(train.x, train.weights * share)[share > 0.01]
+            if part.size >= 8:
+                check = None
+                if held_shares is not None:
+                    check = Sample(held.x, held.weights * held_shares[k])[held_shares[k] > 0.01]
+                components.append(self.component(part, check, curved=check is not None))
+                sizes.append(part.size)
+        return Density(tuple(components), np.array(sizes) / sum(sizes))
+
+    def _standardise(self, sample: Sample) -> tuple[Axes, Array]:
+        axes = Axes.fit(sample.x, sample.weights, self.bounds, self.periodic)
+        return axes, axes.forward(sample.x)[0]
+
+
+def _single(component: Component) -> Density:
+    return Density((component,), np.ones(1))
+
+
+def _shares(density: Density, sample: Sample) -> Array:
+    parts = density.log_parts(sample.x)
+    return np.exp(parts - log_sum_exp(parts))
+
+
+def _gain(new: Option, old: Option, held: Sample) -> tuple[float, float]:
+    """The mean rise in held-out log density, and its standard error."""
+    values = [
+        o.log_prob(held.x, TAIL) if isinstance(o, Component) else o.log_prob(held.x)
+        for o in (new, old)
+    ]
+    rise, share = values[0] - values[1], held.weights / held.size
+    return float(share @ rise), float(np.sqrt(share @ (rise - share @ rise) ** 2 / held.size))
+
+
+def _best(options: Iterable[Option], held: Sample) -> Option:
+    """A later option wins only by more than half its standard error."""
+    best, *others = options
+    for option in others if held.size > 4 else ():
+        gain, error = _gain(option, best, held)
+        if gain > 0.5 * error:
+            best = option
+    return best
