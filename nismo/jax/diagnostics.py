@@ -1,0 +1,50 @@
+"""Tests of whether chains and particles have mixed."""
+
+import numpy as np
+from scipy import special, stats
+
+from nismo import checks
+from nismo.arrays import Array
+from nismo.result import Check
+
+MOST_R_HAT = 1.05
+
+
+def split_r_hat(chains: Array) -> Array:
+    """Rank-normalised split R-hat of ``(chains, draws, dim)``, for location and for spread.
+
+    After Vehtari et al. (2021). It is infinite for a parameter that never changed.
+    """
+    n, dim = chains.shape[1] // 2, chains.shape[2]
+    halves = np.concatenate([chains[:, :n], chains[:, -n:]]).reshape(-1, dim)
+    values = []
+    for series in (halves, np.abs(halves - np.median(halves, axis=0))):
+        ranks = stats.rankdata(series, axis=0)
+        z = special.ndtri((ranks - 3 / 8) / (len(series) + 1 / 4)).reshape(-1, n, dim)
+        within, between = z.var(axis=1, ddof=1).mean(axis=0), z.mean(axis=1).var(axis=0, ddof=1)
+        ratio = np.divide(between, within, out=np.full(dim, np.inf), where=within > 1e-20)
+        values.append(np.sqrt((n - 1) / n + ratio))
+    return np.maximum(*values)
+
+
+def chains_agree(r_hat: Array, names: tuple[str, ...]) -> Check:
+    worst = int(np.argmax(r_hat))
+    finding = f"The largest split R-hat is {r_hat[worst]:.3f}, for {names[worst]}."
+    remedy = (
+        "The chains have not converged. Raise num_samples and num_tuning_steps, or use "
+        "TemperedSMC or NestedSampler if there may be several modes."
+    )
+    return checks.verdict(r_hat[worst] < MOST_R_HAT, r_hat[worst], finding, remedy)
+
+
+def chains_moved(chains: Array) -> Check:
+    share = (np.diff(chains, axis=1) != 0).mean(axis=1).min()
+    finding = f"The least mobile chain moved in {share:.0%} of its steps."
+    remedy = "It is stuck. Raise num_tuning_steps or target_acceptance, or use NestedSampler."
+    return checks.verdict(share > 0.2, share, finding, remedy)
+
+
+def rank_correlation(before: Array, after: Array) -> float:
+    """Spearman's correlation; zero if either is constant."""
+    a, b = (stats.rankdata(values) - (len(values) + 1) / 2 for values in (before, after))
+    return float(a @ b / max(np.sqrt((a @ a) * (b @ b)), 1e-300))
