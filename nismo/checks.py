@@ -94,7 +94,12 @@ def draws_reached(result: NISMOResult, log_psi: Array) -> Check:
     share = beyond / len(log_psi)
     finding = f"{beyond} of {len(log_psi)} held-out draws lie above the largest Psi of the run."
     remedy = f"It has not reached part of the posterior, so log Z is too low. {BETTER_Q0}"
-    return verdict(beyond < 2 or share < min(2 * result.logzerr, 0.2), share, finding, remedy)
+    # In a sound run the mass up there is about the largest weight, and the count is geometric.
+    expected = 2 * len(log_psi) * result.posterior_weights.max()
+    by_chance = (expected / (1 + expected)) ** beyond > 1e-3
+    return verdict(
+        share < 0.2 and (by_chance or share < 2 * result.logzerr), share, finding, remedy
+    )
 
 
 def bridge(result: NISMOResult, log_psi: Array) -> Check:
@@ -139,10 +144,10 @@ def walks_moved(record: Candidates) -> Check:
     return verdict(share < 0.1, share, finding, "Raise their number of steps, or fit a better q0.")
 
 
-def explored(run: NISMOResult) -> Check:
-    finding = f"The exploration of the prior ended with '{run.termination_reason}'."
-    remedy = "It may not have reached the posterior: raise that limit."
-    return verdict(run.success, run.n_likelihood_calls, finding, remedy)
+def explored(beta: float) -> Check:
+    finding = f"The exploration from the prior reached a likelihood exponent of {beta:.3g}."
+    remedy = "It must reach 1 to find the posterior: raise the limit on calls or time."
+    return verdict(beta == 1, beta, finding, remedy)
 
 
 def prior_mass(log_mass: float, error: float) -> Check:

@@ -90,7 +90,7 @@ class Loop:
             self.queue.offer(batch[used:], first + used, -math.inf)
             found, drawn = int(counts[used - 1]), len(live.heap)
             if not found and drawn >= FRUITLESS_DRAWS:
-                raise _nothing_found(drawn, any(b.n_calls.any() for b in self.queue.batches))
+                raise nothing_found(drawn, any(b.n_calls.any() for b in self.queue.batches))
             if drawn > found + self.limits.proposals_per_replacement * (found + 1):
                 raise LimitReached("max_proposals_per_replacement")
             size = min(int((live.size - found) * drawn / max(found, 1)) + 16, drawn, 2**16)
@@ -114,9 +114,9 @@ class Loop:
         return self._error()
 
 
-def _nothing_found(drawn: int, called: bool) -> ModelError:
+def nothing_found(drawn: int, called: bool) -> ModelError:
     culprit = "likelihood" if called else "prior"
     return ModelError(
-        f"The log {culprit} is -inf at all of the first {drawn:,} points drawn from q0. Check "
+        f"The log {culprit} is -inf at all of the first {drawn:,} points drawn. Check "
         f"the {culprit} at one of your posterior draws, and the order of the parameters."
     )

@@ -125,7 +125,7 @@ class Queue:
                 self._submit(self.scheme.draw(size))
             else:
                 snapshot = self.rows(np.array([row for _, row in live.heap] + dying))
-                self._submit(self.scheme.plan(size, snapshot, live.threshold))
+                self._submit(self.scheme.plan(size, snapshot, live.threshold, live.log_x))
 
     def _submit(self, task: Task) -> None:
         if self.n_planned + task.size > validate.max_candidates(self.pool.model.ndim):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nismo import storage, validate
+from nismo import exports, storage, validate
 from nismo.arrays import Array, effective_size, normalise, systematic
 from nismo.candidates import Candidates
 from nismo.errors import InputError
@@ -146,6 +146,31 @@ class NISMOResult(Record):
     def save(self, path: storage.PathLike) -> None:
         """Write every field to one file, which ``nismo.load`` reads."""
         storage.save(self, path)
+
+    def to_pandas(self, weighted: bool = False) -> Any:
+        """A DataFrame of equal-weight draws.
+
+        With ``weighted``, every point that has weight, and the further columns ``weight``,
+        ``log_likelihood`` and ``log_prior``.
+        """
+        return exports.to_pandas(self, weighted)
+
+    def to_arviz(self) -> Any:
+        """An ArviZ ``DataTree`` of equal-weight draws, as one chain; ``attrs`` holds log Z."""
+        return exports.to_arviz(self)
+
+    def to_getdist(self, **options: Any) -> Any:
+        """Weighted GetDist samples. ``options``, such as ``ranges``, go to ``MCSamples``."""
+        return exports.to_getdist(self, options)
+
+    def to_anesthetic(self) -> Any:
+        """anesthetic's ``NestedSamples``, or its weighted ``Samples`` for an MCMC or SMC run.
+
+        The contours ``logL`` and ``logL_birth`` hold log Psi, and anesthetic's "prior" is q0.
+        Its ``logZ`` and posterior are the model's; its ``D_KL``, ``d_G``, ``logL_P`` and
+        ``prior()`` refer to Psi and q0.
+        """
+        return exports.to_anesthetic(self)
 
     def __repr__(self) -> str:
         return (

@@ -50,7 +50,7 @@ class NISMOSampler:
     rng
         A seed or a NumPy generator.
     proposal_scheme
-        ``"fixed_morph"``, ``"sobol_morph"``, ``"s-rwalk"``, ``"en-rwalk"`` or ``"morph-rwalk"``,
+        ``"fixed_morph"``, ``"sobol_morph"``, ``"s-rwalk"`` or ``"en-rwalk"``,
         or a scheme's settings record, such as ``EnsembleWalk(stretch=0)``.
     n_workers
         Worker processes to start; with ``executor``, the number that it has. The result does

@@ -50,7 +50,7 @@ def read_bilby(source: Any, names: Names) -> Table:
 
 def read_arviz(source: Any, names: Names) -> Table:
     """A ``DataTree`` or ``InferenceData`` with a posterior group, or that group itself."""
-    group = source["posterior"] if "posterior" in source else source
+    group = source.get("posterior", source)
     axes = [dim for dim in ("chain", "draw", "sample") if dim in getattr(group, "dims", ())]
     if not axes:
         raise InputError("The ArviZ data has no posterior group with chain and draw dimensions.")

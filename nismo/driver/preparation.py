@@ -8,7 +8,7 @@ import numpy as np
 
 from nismo import checks
 from nismo.candidates import Candidates
-from nismo.driver.explore import explore_prior, explore_q0
+from nismo.driver.explore import Exploration, Prior
 from nismo.driver.pilots import Pilots
 from nismo.driver.search import take_in_missed
 from nismo.errors import ModelError
@@ -22,7 +22,7 @@ from nismo.result import Check
 from nismo.sampler import CHECKED_DRAWS
 from nismo.storage import Record
 
-POOR = 30.0  # a variance of Psi / Z past which pilots alone no longer find the posterior
+POOR = 10.0  # a variance of Psi / Z past which pilots alone no longer find the posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +50,9 @@ def prepare_q0(
     found, calls, explored = {}, {}, None
     if sample is None:
         with pool.limited(calls=0.75 * pool.calls_left):
-            sample, explored = explore_prior(pool, rng, report)
-        found["explored"] = checks.explored(explored)
+            explored = Exploration(pool, Prior(pool.model), layers, rng, report)
+            sample = explored.run()
+        found["explored"] = checks.explored(explored.beta)
     calls["exploration"] = pool.n_calls
 
     train, held = split(sample)
@@ -70,11 +71,15 @@ def prepare_q0(
         pilots = Pilots(pool, layers, train, target, rng, report)
         pilots.adopt(layers.fit(train, held), held_out)
         pilots.repair()
-        if pilots.variance > POOR and (run := explore_q0(pool, pilots.density, rng, report)):
-            pilots.start_over(run)
-            pilots.repair()
+        if pilots.variance > POOR and pilots.logz > -np.inf and pool.calls_left > 4_000:
+            with pool.limited(calls=min(0.8 * pool.calls_left, 1e6)):
+                rescue = Exploration(pool, pilots.density, layers, rng, report)
+                sample = rescue.run()
+            if rescue.beta == 1:
+                pilots.start_over(sample)
+                pilots.repair()
         before = pool.n_calls
-        n_found = take_in_missed(pilots, held_out, explored)
+        n_found = take_in_missed(pilots, held_out, explored.notable if explored else [])
         calls["search"] = pool.n_calls - before
         pilots.repair()
         pilots.polish()
@@ -82,7 +87,7 @@ def prepare_q0(
 
     return Prepared(
         q0=MorphProposal(pilots.density, pool.model.parameter_names, kept),
-        scheme="sobol_morph" if pilots.variance < 3 * POOR else "en-rwalk",
+        scheme="sobol_morph" if pilots.variance < 10 * POOR else "en-rwalk",
         variance=pilots.variance,
         held_out=held_out,
         faithful=explored is None and not pilots.repaired,

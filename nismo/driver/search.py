@@ -12,7 +12,6 @@ from nismo.morph.axes import Axes
 from nismo.morph.density import Density
 from nismo.morph.training import Sample
 from nismo.parallel.pool import Pool
-from nismo.result import NISMOResult
 
 NEGLIGIBLE = -10.0  # the log of a share of Z
 STEP = 1e-4  # of finite differences, in posterior widths
@@ -45,20 +44,18 @@ class _Frame:
         return found.log_posterior - self.axes.forward(x)[1] + np.log(np.diag(self.factor)).sum()
 
 
-def take_in_missed(
-    pilots: Pilots, held_out: Candidates | None, explored: NISMOResult | None
-) -> int:
+def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[Candidates]) -> int:
     """Spend a small share of the calls; return the number of peaks added to q0."""
     pool, ndim = pilots.pool, pilots.density.ndim
     if pilots.logz == -np.inf or ndim > MAX_NDIM:
         return 0
     allowance = max(200 + 25 * ndim, 0.05 * min(pilots.calls_needed, 1e5))
     allowance = min(
-        allowance + (0.15 * pool.n_calls if explored else 0), 0.2 * pool.calls_left, 2e4
+        allowance + (0.08 * pool.n_calls if explored else 0), 0.2 * pool.calls_left, 2e4
     )
     seen = [*pilots.drawn[-1:], *([held_out] if held_out is not None else [])]
-    if explored is not None:
-        seen.append(explored.candidates[: explored.nested.n_live * 4])  # type: ignore[union-attr]
+    if explored:
+        seen += explored
     elif pool.model.prior_transform is not None and allowance > 20:
         prior = pool.evaluate(pool.model.transform(pilots.rng.random((int(allowance / 3), ndim))))
         seen += [prior] if prior is not None else []

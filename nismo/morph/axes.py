@@ -70,7 +70,7 @@ class Axes(Record):
         ends = np.column_stack([x.min(axis=0), x.max(axis=0)])
         gap = np.where(finite, np.abs(ends - self.bounds), 0)
         near = np.abs(self.origin[:, None] - self.bounds) < NEAR * spread[:, None]
-        thin = finite * np.maximum(np.minimum(gap / 4, spread[:, None]), 0.01 * spread[:, None])
+        thin = finite * np.clip(gap / 4, 0.3 * spread[:, None], spread[:, None])
         room = np.diff(self.bounds)[:, 0]
         options = [replace(self, walls=thin)]
         for side in (0, 1):
@@ -85,7 +85,7 @@ class Axes(Record):
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """Standardised coordinates, and the log Jacobian: -inf outside the bounds."""
-        if not self._bounded:
+        if not self.bounded:
             return (x - self.origin - self.mean) / self.scale, np.full(len(x), self._log_unit)
         y, log_slope = self._stretch(self._rotate(x, -1))
         inside = ((x >= self.bounds[:, 0]) & (x <= self.bounds[:, 1])).all(axis=1)
@@ -95,7 +95,7 @@ class Axes(Record):
     def inverse(self, y: Array) -> Array:
         y = y * self.scale + self.mean
         x = y + self.origin
-        if not self._bounded:
+        if not self.bounded:
             return x
         low, high = self.bounds.T
         for side, sign in enumerate((1, -1)):
@@ -106,7 +106,12 @@ class Axes(Record):
         if (p := self.probit).any():
             gap = (high - low)[p] * special.ndtr(-np.abs(y[:, p]))
             x[:, p] = np.where(y[:, p] < 0, low[p] + gap, high[p] - gap)
-        return self._rotate(np.clip(x, *self._interior), 1)
+        kept = np.clip(x, *self._interior)
+        return np.where(kept == x, self._rotate(kept, 1), kept)
+
+    def on_wall(self, x: Array) -> Array:
+        """The rows that stand for draws closer to a bound than floating point can say."""
+        return ((x == self._interior[0]) | (x == self._interior[1])).any(axis=1)
 
     def _stretch(self, x: Array) -> tuple[Array, Array]:
         """The map before standardising, and the log of its slope, for each entry."""
@@ -141,7 +146,7 @@ class Axes(Record):
         return np.flatnonzero(~np.isnan(self.cut))
 
     @cached_property
-    def _bounded(self) -> bool:
+    def bounded(self) -> bool:
         return bool(np.isfinite(self.bounds).any())
 
     @cached_property

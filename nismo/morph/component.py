@@ -13,6 +13,10 @@ from nismo.morph.radial import Radial, student_log_prob, student_transform
 from nismo.morph.triangular import Triangular
 from nismo.storage import Record
 
+# Draws that round onto a wall pile up there. The true density of each is immense and its Psi is
+# nil, whereas the density at the rounded point could be anything.
+ATOM = 1e5
+
 Block = Marginals | Gaussians | Radial
 
 
@@ -41,7 +45,11 @@ class Component(Record):
             r, log_det = self.triangular.forward(r)
             log_jacobian += log_det
         bulk = sum((block.log_prob(r) for block in self.blocks), np.log1p(-tail))
-        return np.logaddexp(bulk, student_log_prob(r) + np.log(tail)) + log_jacobian
+        if tail:
+            bulk = np.logaddexp(bulk, student_log_prob(r) + np.log(tail))
+        if self.axes.bounded:
+            bulk[self.axes.on_wall(x)] = ATOM
+        return bulk + log_jacobian
 
     def transform(self, u: Array, heavy: Array) -> Array:
         """Map ``ndim + 1`` uniforms a row to points; ``heavy`` marks rows for the Student-t."""

@@ -10,6 +10,7 @@ from nismo.arrays import LOG_2PI, Array, choose, log_sum_exp, moments
 from nismo.storage import Record
 
 MAX_COMPONENTS = 32
+WIDE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Gaussians(Record):
         x, total = r[:, columns], weights.sum()
         cost = 0.25 * np.log(max(total, 8)) * (len(columns) + 1) * (len(columns) + 2) / 2
         best, score, shares = cls.from_shares(x, weights, np.ones((1, len(x))), steps=1)
+        whole = best
         while 2 * len(best.weights) <= MAX_COMPONENTS and total > 20 * len(shares) * len(columns):
             halves = np.vstack([_halve(x, weights, share) for share in shares])
             trial, trial_score, shares = cls.from_shares(x, weights, halves, steps=12)
@@ -34,7 +36,12 @@ class Gaussians(Record):
             if gain <= 0 or len(trial.weights) <= len(best.weights):
                 break
             best, score = trial, trial_score
-        return cls(columns, best.weights, best.means, best.factors)
+        # One wide component keeps the tails from being thinner than the posterior's.
+        means, factors = (
+            np.vstack([best.means, whole.means]),
+            np.vstack([best.factors, 2 * whole.factors]),
+        )
+        return cls(columns, np.append((1 - WIDE) * best.weights, WIDE), means, factors)
 
     @classmethod
     def from_shares(

@@ -11,7 +11,7 @@ from nismo.morph import modes, ordering
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component, fit_blocks
 from nismo.morph.density import TAIL, Density
-from nismo.morph.grouping import select_groups
+from nismo.morph.grouping import Dependence
 from nismo.morph.radial import Radial
 from nismo.morph.regression import fit_triangular
 from nismo.morph.training import Sample
@@ -32,7 +32,7 @@ class Layers:
         """The best of: one component a separate mode, one for all, and overlapping mixtures."""
         both = Sample(np.vstack([train.x, held.x]), np.append(train.weights, held.weights))
         is_held = np.arange(len(both)) >= len(train)
-        groups = modes.separate(self._standardise(both)[1], both.weights)
+        groups = modes.separate(self.standardise(both)[1], both.weights)
         parts = [self._mode(both[rows], is_held[rows]) for rows in groups]
         shares = [both.weights[rows].sum() / both.size for rows in groups]
         density = Density(
@@ -48,18 +48,18 @@ class Layers:
 
     def quick(self, sample: Sample) -> Density:
         """One linear component a separate mode, with nothing held out."""
-        groups = modes.separate(self._standardise(sample)[1], sample.weights)
+        groups = modes.separate(self.standardise(sample)[1], sample.weights)
         sizes = np.array([sample.weights[rows].sum() for rows in groups])
         parts = tuple(self.component(sample[rows], None, curved=False) for rows in groups)
         return Density(parts, sizes / sizes.sum())
 
     def component(self, train: Sample, held: Sample | None, curved: bool = True) -> Component:
-        options = self._components(train, curved and train.size > 60)
+        options = self._components(train, curved and train.size > 60 + 2 * len(self.bounds))
         return next(options) if held is None else _best(options, held)
 
     def _components(self, train: Sample, curved: bool) -> Iterator[Component]:
         """Candidates, the simplest first."""
-        (axes, y), weights = self._standardise(train), train.weights
+        (axes, y), weights = self.standardise(train), train.weights
         ndim = y.shape[1]
 
         def over(triangular: Triangular, joint: bool) -> Iterator[Component]:
@@ -68,14 +68,14 @@ class Layers:
             if ndim > 1 and train.size > 60:
                 yield Component(axes, triangular, (Radial.fit(r, weights, np.arange(ndim)),))
             least = LEAST_BLOCK + 20 / train.size
-            if joint and (groups := select_groups(r[:8000], weights[:8000], 3, least)):
+            if joint and (groups := Dependence.of(r, weights).groups(3, least)):
                 yield Component(axes, triangular, fit_blocks(r, weights, groups))
 
         order = ordering.axis_order(y, weights)
         yield from over(fit_triangular(y, weights, order, curved=False), joint=False)
         if curved and ndim > 1:
             yield from over(fit_triangular(y, weights, order, curved=True), joint=True)
-            if (basis := ordering.oblique_basis(y, weights)) is not None:
+            if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:
                 yield from over(fit_triangular(y, weights, basis, curved=True), joint=False)
 
     def _mode(self, sample: Sample, is_held: Array) -> Density:
@@ -84,7 +84,7 @@ class Layers:
             return _single(self.component(sample, None, curved=False))
         train, held = sample[~is_held], sample[is_held]
         best = _single(self.component(train, held))
-        for shares in modes.overlapping(self._standardise(train)[1], train.weights):
+        for shares in modes.overlapping(self.standardise(train)[1], train.weights):
             # Linear pieces are cheap, and show whether curved ones could win.
             trial = self._mixture(train, held, shares, None)
             gain = _gain(trial, best, held)[0]
@@ -110,7 +110,7 @@ class Layers:
                 sizes.append(part.size)
         return Density(tuple(components), np.array(sizes) / sum(sizes))
 
-    def _standardise(self, sample: Sample) -> tuple[Axes, Array]:
+    def standardise(self, sample: Sample) -> tuple[Axes, Array]:
         axes = Axes.fit(sample.x, sample.weights, self.bounds, self.periodic)
         return axes, axes.forward(sample.x)[0]
 
@@ -139,6 +139,8 @@ def _best(options: Iterable[Option], held: Sample) -> Option:
     best, *others = options
     for option in others if held.size > 4 else ():
         gain, error = _gain(option, best, held)
-        if gain > 0.5 * error:
+        # A radial law that only ties with the marginals would be harder to refine.
+        radial = isinstance(option, Component) and isinstance(option.blocks[0], Radial)
+        if gain > (0.03 + 1.5 * error if radial else 0.5 * error):
             best = option
     return best

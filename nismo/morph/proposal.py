@@ -11,13 +11,11 @@ from nismo import storage, validate
 from nismo.arrays import Array
 from nismo.draws import read_draws
 from nismo.errors import InputError
-from nismo.morph.axes import Axes
-from nismo.morph.component import Component, fit_blocks
 from nismo.morph.density import Density
 from nismo.morph.gaussians import Gaussians
-from nismo.morph.grouping import select_groups
 from nismo.morph.layered import Layers
-from nismo.morph.training import Sample, prepare, split
+from nismo.morph.plain import fit_plain
+from nismo.morph.training import prepare, split
 
 HELD_OUT = 1_000
 
@@ -67,6 +65,7 @@ class MorphProposal(storage.Record):
             product of marginals.
         morph_type
             ``"2_group"``, ``"3_group"``, ...: choose blocks of that size by total correlation.
+            If they leave much of it out, 5% of the mass goes to a layered component.
         weights
             One weight a draw.
         bounds, periodic
@@ -79,10 +78,10 @@ class MorphProposal(storage.Record):
         blocks = _blocks_wanted(groups, morph_type, given.names)
         train, held = split(prepare(given, box, columns))
         generator = validate.generator(rng)
-        if blocks is None:
-            density = Layers(box, columns).fit(train, held)
-        else:
-            density = _fit_plain(train, box, columns, blocks)
+        layers = Layers(box, columns)
+        density = (
+            layers.fit(train, held) if blocks is None else fit_plain(train, held, layers, blocks)
+        )
         unnamed = param_names is None and given.names == validate.names(None, len(box))
         return cls(density, None if unnamed else given.names, held.equal(HELD_OUT, generator))
 
@@ -145,12 +144,3 @@ def _blocks_wanted(
     if twice := sorted({names[i] for i in flat if flat.count(i) > 1}):
         raise InputError(f"groups must be disjoint, but {twice} appear more than once.")
     return blocks
-
-
-def _fit_plain(
-    train: Sample, bounds: Array, periodic: tuple[int, ...], blocks: list[list[int]] | int
-) -> Density:
-    axes = Axes.fit(train.x, train.weights, bounds, periodic)
-    y = axes.forward(train.x)[0]
-    groups = select_groups(y, train.weights, blocks) if isinstance(blocks, int) else blocks
-    return Density((Component(axes, None, fit_blocks(y, train.weights, groups)),), np.ones(1))

@@ -1,4 +1,4 @@
-"""Fit the triangular map to draws, one axis at a time, adding terms while the draws support them."""
+"""Fit the triangular map to draws, an axis at a time, adding terms while the draws support them."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ CONSTANT: Term = (0, 0)
 def fit_triangular(y: Array, weights: Array, basis: Array, curved: bool) -> Triangular:
     """The map for centred ``y`` in the order of ``basis``'s rows; linear unless ``curved``."""
     covariance = basis @ moments(y, weights)[1] @ basis.T
-    spread = np.sqrt(np.diag(covariance)) + 1e-12
+    spread = np.sqrt(np.maximum(np.diag(covariance), 1e-24))
     basis, correlation = basis / spread[:, None], covariance / np.outer(spread, spread)
     slopes, variances = _linear(correlation, weights.sum())
     if not curved:

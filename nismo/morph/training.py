@@ -33,7 +33,7 @@ class Sample:
     def equal(self, n: int, rng: np.random.Generator) -> Array:
         """At most ``n`` equally weighted points, in random order."""
         n = min(n, int(effective_size(self.weights) + 0.5))
-        return self.x[rng.permutation(systematic(self.weights, n, rng.random()))]
+        return self.x[rng.permutation(systematic(self.weights, max(n, 1), rng.random()))[:n]]
 
 
 def prepare(draws: Draws, bounds: Array, periodic: tuple[int, ...]) -> Sample:

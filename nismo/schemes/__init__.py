@@ -5,7 +5,6 @@ from nismo.schemes.base import SchemeSettings
 from nismo.schemes.draws import FixedMorph
 from nismo.schemes.ensemble import EnsembleWalk
 from nismo.schemes.metropolis import MetropolisWalk
-from nismo.schemes.refit import MorphWalk
 from nismo.schemes.sobol import SobolMorph
 
 SCHEMES: dict[str, type[SchemeSettings]] = {
@@ -13,7 +12,6 @@ SCHEMES: dict[str, type[SchemeSettings]] = {
     "sobol_morph": SobolMorph,
     "s-rwalk": MetropolisWalk,
     "en-rwalk": EnsembleWalk,
-    "morph-rwalk": MorphWalk,
 }
 
 

@@ -16,6 +16,8 @@ from nismo.schemes.moves import Move
 from nismo.schemes.walk import Walks
 from nismo.tasks import Task
 
+MEMORY = 0.1  # the correlation of a walk's end with its start that the length adapts to
+
 
 @dataclass(frozen=True)
 class WalkSettings(SchemeSettings):
@@ -24,29 +26,30 @@ class WalkSettings(SchemeSettings):
     Attributes
     ----------
     min_steps, max_steps
-        Limits on a walk's length; by default ``10 + 2 * ndim`` and ``50 + 25 * ndim``. Between
+        Limits on a walk's length; by default ``10 + ndim`` and ``20 + 6 * ndim``. Between
         them it grows until the ends of walks have forgotten their starts.
     target_acceptance
         The acceptance rate that the step scale adapts to.
-    memory
-        The correlation of a walk's end with its start that the length adapts to.
+    redraw
+        The most fresh draws from q0 that a walk tries first, as a share of its length.
     """
 
     min_steps: int | None = None
     max_steps: int | None = None
     target_acceptance: float = 0.25
-    memory: float = 0.1
+    redraw: float = 0.5
 
     def __post_init__(self) -> None:
         validate.positive("target_acceptance", self.target_acceptance, below=1)
-        validate.positive("memory", self.memory, below=1)
+        if self.redraw != 0:
+            validate.positive("redraw", self.redraw)
         least = 1 if self.min_steps is None else validate.integer("min_steps", self.min_steps)
         if self.max_steps is not None:
             validate.integer("max_steps", self.max_steps, low=least)
 
     def step_limits(self, ndim: int) -> tuple[int, int]:
-        most = int(self.max_steps or max(50 + 25 * ndim, self.min_steps or 0))
-        return int(self.min_steps or min(10 + 2 * ndim, most)), most
+        most = int(self.max_steps or max(20 + 6 * ndim, self.min_steps or 0))
+        return int(self.min_steps or min(10 + ndim, most)), most
 
 
 class Walker(Scheme):
@@ -74,33 +77,35 @@ class Walker(Scheme):
     def batch_size(self, n_live: int, n_planned: int) -> int:
         return max(64, n_live // 4)
 
-    def eligible(self, live: Candidates, threshold: float) -> Array:
-        """Which live points a walk may start from."""
-        return live.log_psi > threshold
-
-    def plan(self, size: int, live: Candidates, threshold: float) -> Task:
-        survivors = self.rng.permutation(np.flatnonzero(self.eligible(live, threshold)))
+    def plan(self, size: int, live: Candidates, threshold: float, log_x: float) -> Task:
+        survivors = self.rng.permutation(np.flatnonzero(live.log_psi > threshold))
         chosen = survivors[: min(size, len(live) // 2)]
         move = self.make_move(np.delete(live.points, chosen, axis=0), self.scale)
         starts, seed = live[np.resize(chosen, size)], int(self.rng.integers(2**62))
-        return Walks(starts, threshold, move, self.scale, round(self.steps), seed, slice(None))
+        steps = round(self.steps)
+        # Above a threshold q0 often has separate lobes, which only a fresh draw can cross between.
+        volume = np.exp(log_x)
+        redraws = (
+            round(min(3 / volume, self.settings.redraw * steps)) if volume * steps > 0.1 else 0
+        )
+        return Walks(starts, threshold, move, self.scale, steps, redraws, seed, slice(None))
 
     def learn(self, task: Task, batch: Candidates) -> dict[str, float]:
         if not isinstance(task, Walks):
             return {}
-        acceptance = float(batch.n_accepted.mean()) / task.cost
+        acceptance = float(batch.n_accepted.mean()) / (task.n_steps + bool(task.n_redraws))
         change = np.clip(acceptance / self.settings.target_acceptance, 0.25, 4)
         self.scale = float(np.sqrt(self.scale * np.clip(task.scale * change**0.7, 1e-6, 4)))
         correlation = self._correlation(task.starts[: len(batch)], batch)
         if not np.isnan(correlation):
             # Correlation falls off exponentially with length.
-            ratio = np.log(self.settings.memory) / np.log(np.clip(correlation, 0.02, 0.9))
+            ratio = np.log(MEMORY) / np.log(np.clip(correlation, 0.02, 0.9))
             gain = 0.4 * min(len(batch) / 64, 1)
             self.steps = float(
-                np.clip(self.steps ** (1 - gain) * (task.cost * ratio) ** gain, *self.limits)
+                np.clip(self.steps ** (1 - gain) * (task.n_steps * ratio) ** gain, *self.limits)
             )
         return {
-            "n_steps": task.cost,
+            "n_steps": task.n_steps,
             "scale": task.scale,
             "acceptance": acceptance,
             "unmoved": float(np.mean(batch.n_accepted == 0)),

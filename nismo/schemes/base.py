@@ -30,9 +30,9 @@ class Scheme(ABC):
     def batch_size(self, n_live: int, n_planned: int) -> int:
         """The default size of the next batch; it must not depend on timing or on the workers."""
 
-    @abstractmethod
-    def plan(self, size: int, live: Candidates, threshold: float) -> Task:
+    def plan(self, size: int, live: Candidates, threshold: float, log_x: float) -> Task:
         """A batch of replacements. ``live`` holds the points at and above the threshold."""
+        return self.draw(size)
 
     def learn(self, task: Task, batch: Candidates) -> dict[str, float]:
         """Adapt to a finished batch, and return its entries for the history."""

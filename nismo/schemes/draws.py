@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nismo.candidates import Candidates
 from nismo.proposal import Proposal
 from nismo.schemes.base import Scheme, SchemeSettings
-from nismo.tasks import Task
 
 
 class Rejection(Scheme):
@@ -16,9 +14,6 @@ class Rejection(Scheme):
     def batch_size(self, n_live: int, n_planned: int) -> int:
         # Growing batches keep both the overhead and the overshoot a small share of the run.
         return 64 * min(max(n_planned // 1536, 1), 256)
-
-    def plan(self, size: int, live: Candidates, threshold: float) -> Task:
-        return self.draw(size)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Gaussian:
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         # A spread of step lengths serves both the wide and the narrow parts of the region.
-        length = np.exp(0.5 * rng.standard_normal((len(x), 1)))
+        length = 2 * rng.random((len(x), 1)) ** 1.5
         return x + length * (rng.standard_normal(x.shape) @ self.factor), np.zeros(len(x))
 
 

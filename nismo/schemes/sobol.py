@@ -16,12 +16,12 @@ BITS = 30
 
 
 class Stratified(Rejection):
-    """Draw ``i`` is point ``i // 16`` of a Sobol sequence under digital shift ``i % 16``.
+    """Draw ``i`` is point ``i // 32`` of a Sobol sequence under digital shift ``i % 32``.
 
     Each shifted sequence is an unbiased estimate, and given the scramble they are independent.
     """
 
-    replicates = 16
+    replicates = 32
 
     def __init__(self, q0: MorphProposal, rng: np.random.Generator) -> None:
         from scipy.stats import qmc
@@ -46,7 +46,7 @@ class Stratified(Rejection):
 
 @dataclass(frozen=True)
 class SobolMorph(SchemeSettings):
-    """Randomised Sobol draws from a Morph; the error comes from 16 independent replicates."""
+    """Randomised Sobol draws from a Morph; the error comes from 32 independent replicates."""
 
     name = "sobol_morph"
     citations = ("Sobol' (1967), USSR Comput. Math. Math. Phys. 7, 86: Sobol sequences",)

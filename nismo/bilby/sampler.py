@@ -1,0 +1,91 @@
+"""The plugin behind ``bilby.run_sampler(..., sampler="nismo")``."""
+
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+from nismo.bilby.analysis import evidence
+from nismo.extras import require
+from nismo.result import NISMOResult
+
+base = require("bilby.core.sampler.base_sampler", "bilby")
+
+
+class Nismo(base.NestedSampler):  # type: ignore[name-defined]
+    """NISMO, from the prior.
+
+    Parameters
+    ----------
+    logzerr
+        The error of the log evidence at which to stop.
+    max_likelihood_calls
+        A hard limit on the cost.
+    seed
+        Makes the run repeatable, for any ``npool``.
+    resume
+        Continue from the checkpoint in ``outdir``, if there is one. False starts afresh.
+    progress
+        As in ``nismo.evidence``.
+    """
+
+    sampler_name = "nismo"
+    sampling_seed_key = "seed"
+    default_kwargs: ClassVar[dict[str, Any]] = {
+        "logzerr": 0.01,
+        "max_likelihood_calls": None,
+        "seed": None,
+        "resume": True,
+        "progress": True,
+    }
+
+    @classmethod
+    def get_expected_outputs(
+        cls, outdir: str = "outdir", label: str = "label"
+    ) -> tuple[list[str], list[str]]:
+        """The checkpoint and the full result, and no folders; bilby_pipe transfers these."""
+        return [str(Path(outdir, f"{label}_nismo.{end}")) for end in ("checkpoint", "npz")], []
+
+    @base.signal_wrapper
+    def run_sampler(self) -> Any:
+        checkpoint, saved = self.get_expected_outputs(self.outdir, self.label)[0]
+        if not self.kwargs["resume"]:
+            Path(checkpoint).unlink(missing_ok=True)
+        found = evidence(
+            None,
+            self.likelihood,
+            self.priors,
+            use_ratio=bool(self.use_ratio),
+            rng=self.kwargs["seed"],
+            n_workers=self.npool or 1,
+            checkpoint=checkpoint,
+            **{key: self.kwargs[key] for key in ("logzerr", "max_likelihood_calls", "progress")},
+        )
+        found.save(saved)
+        (base.logger.info if found.reliable else base.logger.warning)(found.summary())
+        self._fill_result(found)
+        return self.result
+
+    def write_current_state_and_exit(self, signum: int | None = None, frame: Any = None) -> None:
+        """Leave with bilby's exit code; unwinding closes the workers and the checkpoint."""
+        self._log_interruption(signum=signum)
+        sys.exit(self.exit_code)
+
+    def _fill_result(self, found: NISMOResult) -> None:
+        """bilby adds the noise evidence and the sampling time itself."""
+        result, draws = self.result, found.candidates[found.resample_indices(rng=0)]
+        columns = [found.parameter_names.index(key) for key in self.search_parameter_keys]
+        result.samples = draws.points[:, columns]
+        result.log_likelihood_evaluations = draws.log_likelihood.copy()
+        result.log_prior_evaluations = draws.log_prior.copy()
+        result.log_evidence, result.log_evidence_err = found.logz, found.logzerr
+        # bilby's information is from the prior to the posterior; a result's is from q0.
+        weighed = found.posterior_weights > 0
+        mean = found.posterior_weights[weighed] @ found.candidates.log_likelihood[weighed]
+        result.information_gain = float(mean - found.logz)
+        result.num_likelihood_evaluations = found.n_likelihood_calls
+        result.meta_data = result.meta_data or {}
+        result.meta_data["nismo"] = {
+            "reliable": found.reliable,
+            "success": found.success,
+            "summary": found.summary(),
+        }
