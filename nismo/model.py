@@ -126,7 +126,7 @@ class CallableModel:
                 "Working from draws or a q0 needs the prior's density: give log_prior_fn. With "
                 "prior_transform alone, call nismo.evidence(model) without draws."
             )
-        inside = ((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=1)
+        inside: Any = ((theta >= self.bounds[:, 0]) & (theta <= self.bounds[:, 1])).all(axis=1)
         values = np.full(len(theta), -np.inf)
         if inside.any():
             output = self._call("log_prior_fn", theta[inside])
@@ -188,7 +188,7 @@ class CallableModel:
             return output, None
         rich = [row[1:] if isinstance(row, tuple) else () for row in output]
         values = [row[0] if isinstance(row, tuple) else row for row in output]
-        extras = [row[0] if len(row) == 1 else row for row in rich if row]
+        extras: list[Any] = [row[0] if len(row) == 1 else row for row in rich if row]
         if not extras:
             return values, None
         # A bare value, such as an early `return -np.inf`, stands for a point with no blobs.

@@ -179,10 +179,8 @@ class NISMOSampler:
         nothing = np.empty((0, q0.ndim)), np.empty(0)
         record = Candidates.join(queue.batches or [pool.model.evaluate(*nothing)])
         integral = queue.integral()
-        steps = np.array(loop.steps, float).reshape(-1, len(Step._fields)).T
-        columns = [
-            c.astype(kind) for c, kind in zip(steps, Step.__annotations__.values(), strict=True)
-        ]
+        steps = np.array(loop.steps, list(Step.__annotations__.items()))
+        columns = {name: steps[name].copy() for name in Step._fields}
         return NISMOResult(
             parameter_names=self.model.parameter_names,
             logz=integral.logz,
@@ -195,7 +193,7 @@ class NISMOSampler:
             candidates=record,
             log_weights=integral.log_weights,
             nested=loop.live.finish(record),
-            history=History(*columns, batches=queue.history()),  # type: ignore[misc]
+            history=History(**columns, batches=queue.history()),
             q0=q0 if isinstance(q0, MorphProposal) else None,
             metadata={
                 "sampler": "NISMOSampler",

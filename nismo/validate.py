@@ -59,7 +59,7 @@ def floats(name: str, value: Any) -> Array:
     try:
         if not np.iscomplexobj(value):
             if np.ma.isMaskedArray(value):
-                value = value.astype(float).filled(np.nan)
+                value = np.ma.filled(value.astype(float), np.nan)
             return np.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}") from error

@@ -61,7 +61,7 @@ class Pilots:
         self.adopt(self.layers.fit(self.train, held))
 
     def repair(self) -> None:
-        """Refit while q0 is poor and getting better, as when the draws are few, narrow or shifted."""
+        """Refit while q0 is poor and getting better, as with few, narrow or shifted draws."""
         stalls, first = 0, self.variance
         for _ in range(ROUNDS):
             few = self.train.size < 100 * self.density.ndim**0.5 and self.variance > 0.3

@@ -66,10 +66,11 @@ class Gaussians(Record):
             mixture = cls(np.arange(ndim), sizes / sizes.sum(), means, factors)
             parts = mixture._log_parts(centred)
             log_density = log_sum_exp(parts)
-            shares, previous, score = np.exp(parts - log_density), score, weights @ log_density
+            shares = np.exp(parts - log_density)
+            previous, score = score, float(weights @ log_density)
             if score - previous < 2e-4 * weights.sum():
                 break
-        return mixture, float(score), shares
+        return mixture, score, shares
 
     def log_prob(self, r: Array) -> Array:
         return log_sum_exp(self._log_parts(r.T[self.columns] - self.means[:, :, None]))

@@ -140,7 +140,10 @@ def _best(options: Iterable[Option], held: Sample) -> Option:
     for option in others if held.size > 4 else ():
         gain, error = _gain(option, best, held)
         # A radial law that only ties with the marginals would be harder to refine.
-        radial = isinstance(option, Component) and isinstance(option.blocks[0], Radial)
-        if gain > (0.03 + 1.5 * error if radial else 0.5 * error):
+        if gain > (0.03 + 1.5 * error if _is_radial(option) else 0.5 * error):
             best = option
     return best
+
+
+def _is_radial(option: Component | Density) -> bool:
+    return isinstance(option, Component) and isinstance(option.blocks[0], Radial)

@@ -43,7 +43,7 @@ class Marginals(Record):
         start, end = s.min(axis=0) - 0.1, s.max(axis=0) + 0.1
         empty = cls(columns, centre, width, start, (end - start) / (NODES - 1), np.empty(0))
         cell, part = empty._locate(s)
-        counts = np.zeros(len(columns) * NODES)
+        counts: Array = np.zeros(len(columns) * NODES)
         for shift, share in ((0, 1 - part), (1, part)):
             counts += np.bincount(
                 (cell + shift).ravel(), (weights[:, None] * share).ravel(), len(counts)

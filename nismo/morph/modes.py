@@ -15,7 +15,8 @@ BINS = 96
 
 def separate(y: Array, weights: Array) -> list[Array]:
     """The rows of each mode that a valley cuts off from the rest."""
-    waiting, modes = [np.arange(len(y))], []
+    waiting: list[Array] = [np.arange(len(y))]
+    modes: list[Array] = []
     while waiting:
         rows = waiting.pop(0)
         full = len(waiting) + len(modes) + 1 >= MAX_MODES

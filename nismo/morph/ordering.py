@@ -46,7 +46,9 @@ def oblique_basis(y: Array, weights: Array) -> Array | None:
     """Coordinates for curves and funnels that follow no axis, by projection pursuit."""
     whiten = whitening(y, weights)
     w, share = y @ whiten, weights / weights.sum()
-    ndim, parents, children = y.shape[1], [], []
+    ndim = y.shape[1]
+    parents: list[Array] = []
+    children: list[Array] = []
     least = LEAST_BEND + 5 * ndim / weights.sum()
     direction, gain = _funnel(w, share)
     if gain > least:

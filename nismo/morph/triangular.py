@@ -77,7 +77,7 @@ class Triangular(Record):
     def coefficients(self) -> dict[tuple[int, int, int, int], float]:
         matrices, terms = np.array([self.mean, self.log_scale]), self.terms.tolist()
         return {
-            (part, axis, *terms[k]): matrices[part, axis, k]
+            (part, axis, terms[k][0], terms[k][1]): matrices[part, axis, k]
             for part, axis, k in np.argwhere(matrices).tolist()
         }
 

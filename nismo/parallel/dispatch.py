@@ -95,7 +95,7 @@ class Remote:
         if not isinstance(answer, self.worker.Missing):
             while self.held:
                 self.submit(self.held.popleft())
-            return ticket, *answer
+            return ticket, answer[0], answer[1]
         if any(answer.worker == asker for _, asker in self.flying.values()):
             self.held.append(ticket)
         else:

@@ -56,8 +56,9 @@ def probe(pool: Pool, seen: Candidates) -> None:
     point = seen.points[np.argmax(seen.log_posterior)]
     first, second = (pool.evaluate_afresh(point) for _ in range(PROBE_CALLS))
     if not _same(first, second):
+        where = validate.describe(point, pool.model.parameter_names)
         raise ModelError(
-            f"The likelihood is noisy: two calls at {validate.describe(point, pool.model.parameter_names)} "
+            f"The likelihood is noisy: two calls at {where} "
             f"gave log posteriors of {first.log_psi[0]} and {second.log_psi[0]}. It must be a "
             "deterministic function; fix the seed of any simulation inside it."
         )
@@ -65,8 +66,8 @@ def probe(pool: Pool, seen: Candidates) -> None:
 
 
 def _same(a: Candidates, b: Candidates) -> bool:
-    values = [np.concatenate([c.log_likelihood, c.log_prior]) for c in (a, b)]
-    return bool(np.allclose(*values, rtol=1e-12, atol=1e-7))
+    first, second = (np.concatenate([c.log_likelihood, c.log_prior]) for c in (a, b))
+    return bool(np.allclose(first, second, rtol=1e-12, atol=1e-7))
 
 
 def _match(
