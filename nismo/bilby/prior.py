@@ -17,6 +17,7 @@ from nismo.extras import require
 MASS_ERROR = 3e-4  # the target for the error of the log of the constraints' share
 MASS_POINTS = 2**22  # the most prior draws spent on it
 REPLICATES = 8
+CELLS = 10_000  # of equal probability, over which a density is integrated
 
 
 class Prior:
@@ -30,15 +31,11 @@ class Prior:
             raise InputError("Every prior is fixed, so there is nothing to integrate.")
         self.order = [k for k in getattr(priors, "sorted_keys", self.names) if k in self.names]
         self.log_mass, self.log_mass_err = 0.0, 0.0
-        self._check()
+        self._check_structure()
+        self._check_densities()
+        self.bounds = np.array([self._support(key) for key in self.names], float)
         if priors.constraint_keys or any(_joint(priors[key]) for key in self.names):
             self.log_mass, self.log_mass_err = self._allowed_share()
-
-    @property
-    def bounds(self) -> list[tuple[float, float]]:
-        """A conditional prior's limits move, so it is left open."""
-        laws = [self.priors[key] for key in self.names]
-        return [(-np.inf, np.inf) if _needs(p) else (p.minimum, p.maximum) for p in laws]
 
     @property
     def periodic(self) -> list[str]:
@@ -70,6 +67,18 @@ class Prior:
                 with np.errstate(divide="ignore"):
                     total[inside] += self._log_term(term, self._columns(rows[inside]))
         return total.reshape(theta.shape[:-1])
+
+    def _support(self, key: str) -> tuple[float, float]:
+        law = self.priors[key]
+        if _needs(law):  # its limits move
+            return -np.inf, np.inf
+        if not _joint(law):
+            # SymmetricLogUniform's minimum and maximum are those of the absolute value.
+            with np.errstate(all="ignore"):
+                x = self._apply(key, "rescale", np.array([0, 1e-6, 1 - 1e-6, 1]), {})
+            if x[1:3].min() < law.minimum or x[1:3].max() > law.maximum:
+                return x.min(), x.max()
+        return law.minimum, law.maximum
 
     def _columns(self, rows: Array) -> dict[str, Array]:
         return dict(zip(self.names, np.atleast_2d(rows).T.copy(), strict=True))
@@ -107,25 +116,55 @@ class Prior:
             found = [function(x, **dict(zip(given, rest, strict=False))) for x, *rest in rows]
             return np.array(found, float).reshape(values.shape)
 
-    def _check(self) -> None:
-        """Refuse priors that have no density, or whose density is not what bilby samples."""
+    def _check_structure(self) -> None:
+        """Refuse priors for which bilby's density and its sampling part ways."""
         for key in self.names:
-            if getattr(_joint(self.priors[key]), "nmodes", 1) > 1:
+            if _needs(self.priors[key]) and key not in getattr(self.priors, "sorted_keys", ()):
                 raise InputError(
-                    f"The prior of {key!r} is a joint mixture, for which bilby's ln_prob ignores "
-                    "the modes' weights. Write that prior as a nismo.CallableModel."
+                    f"The prior of {key!r} depends on {_needs(self.priors[key])}. Put it with "
+                    "them in a ConditionalPriorDict; elsewhere bilby ignores the condition."
                 )
-        sample = self._columns(
-            self.transform(np.random.default_rng(0).random((1000, len(self.names))))
-        )
+            # For a mixture ln_prob ignores the weights, and for a sky map it is per solid angle.
+            if (dist := _joint(self.priors[key])) and getattr(dist, "nmodes", None) != 1:
+                raise InputError(
+                    f"The prior of {key!r} is joint, and not a single Gaussian, so bilby's ln_prob "
+                    "may not be its density. Write that prior as a nismo.CallableModel."
+                )
+
+    def _check_densities(self) -> None:
+        """A nested sampler uses only ``rescale``, so a wrong density may never have shown."""
+        u = np.random.default_rng(0).random((1000, len(self.names)))
+        sample = self._columns(self.transform(u))
         for key in self.names:
+            if not np.isfinite(sample[key]).all() or np.isnan(self._log_term(key, sample)).any():
+                raise InputError(
+                    f"The prior of {key!r} is improper, or its rescale or ln_prob gives NaN."
+                )
             if np.unique(sample[key], return_counts=True)[1].max() > 3:
                 raise InputError(
                     f"The prior of {key!r} is discrete or has a spike, so it has no density. "
                     "Find the evidence with each such value fixed, and combine them."
                 )
-            if np.isnan(self._log_term(key, sample)).any():
-                raise InputError(f"The prior of {key!r} gives NaN from rescale or ln_prob.")
+            if not _joint(self.priors[key]) and abs((mass := self._mass(key, sample)) - 1) > 0.01:
+                raise InputError(
+                    f"The density of {key!r} integrates to {mass:.3g} over the values that its "
+                    "rescale gives. Normalise its prob and ln_prob, or log Z will be off."
+                )
+
+    def _mass(self, key: str, sample: dict[str, Array]) -> float:
+        """A density's integral, given the first of ``sample`` for the keys that it depends on."""
+        u = np.linspace(0, 1, 2 * CELLS + 1)[2:-2]  # the end cells may be infinite
+        given = {name: np.full(len(u), column[0]) for name, column in sample.items()}
+        x = self._apply(key, "rescale", u, given)
+        with np.errstate(all="ignore"):
+            density = np.exp(self._apply(key, "ln_prob", x, given))
+            cells = np.sort(CELLS * density[1::2] * np.abs(np.diff(x[::2])))
+        return float(cells[20:-20].mean())  # a cell may span a pole, or a gap in the support
+
+    def _count_allowed(self, rows: Array) -> float:
+        rows = rows[((rows >= self.bounds[:, 0]) & (rows <= self.bounds[:, 1])).all(axis=1)]
+        constrained = len(rows) and self.priors.constraint_keys
+        return self._allowed(self._columns(rows)).sum() if constrained else len(rows)
 
     def _allowed_share(self) -> tuple[float, float]:
         """The log of the share of the transform's draws that the prior allows, and its error."""
@@ -133,13 +172,10 @@ class Prior:
         engines = [qmc.Sobol(len(self.names), seed=seed) for seed in range(REPLICATES)]
         hits, n, size = np.zeros(REPLICATES), 0, 2**11
         while n * REPLICATES < MASS_POINTS:
-            hits += [
-                np.sum(self.log_prob(self.transform(e.random(size))) > -np.inf) for e in engines
-            ]
+            hits += [self._count_allowed(self.transform(e.random(size))) for e in engines]
             n, size = n + size, min(n + size, 2**15)
-            error = np.sqrt(hits.var(ddof=1) / REPLICATES + 1 / REPLICATES**2) / max(
-                hits.mean(), 1e-9
-            )
+            # Replicates that happen to agree still leave a doubt of one hit in the total.
+            error = np.sqrt(REPLICATES * hits.var(ddof=1) + 1) / max(hits.sum(), 1)
             if error < MASS_ERROR:
                 break
         if hits.sum() < 100:
@@ -151,13 +187,11 @@ class Prior:
 
 
 def own_copy(priors: Any) -> Any:
-    """A ``PriorDict`` that can be changed freely, with numbers as fixed priors."""
+    """A ``PriorDict`` that can be changed freely."""
     prior_dict = require("bilby", "bilby").core.prior.PriorDict
     if not isinstance(priors, dict):
         raise InputError(f"priors must be a bilby PriorDict, not {type(priors).__name__}.")
-    copy = deepcopy(priors) if isinstance(priors, prior_dict) else prior_dict(deepcopy(priors))
-    copy.convert_floats_to_delta_functions()
-    return copy
+    return deepcopy(priors) if isinstance(priors, prior_dict) else prior_dict(deepcopy(priors))
 
 
 def _joint(prior: Any) -> Any:

@@ -1,14 +1,21 @@
 """The plugin behind ``bilby.run_sampler(..., sampler="nismo")``."""
 
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from nismo.bilby.analysis import evidence
+from nismo.errors import StorageError
 from nismo.extras import require
 from nismo.result import NISMOResult
 
 base = require("bilby.core.sampler.base_sampler", "bilby")
+random = require("bilby.core.utils.random", "bilby")
+SIGNALS = [getattr(signal, s) for s in ("SIGTERM", "SIGINT", "SIGALRM") if hasattr(signal, s)]
 
 
 class Nismo(base.NestedSampler):  # type: ignore[name-defined]
@@ -21,7 +28,7 @@ class Nismo(base.NestedSampler):  # type: ignore[name-defined]
     max_likelihood_calls
         A hard limit on the cost.
     seed
-        Makes the run repeatable, for any ``npool``.
+        Makes the run repeatable, for any ``npool``. By default it comes from bilby's generator.
     resume
         Continue from the checkpoint in ``outdir``, if there is one. False starts afresh.
     progress
@@ -45,21 +52,15 @@ class Nismo(base.NestedSampler):  # type: ignore[name-defined]
         """The checkpoint and the full result, and no folders; bilby_pipe transfers these."""
         return [str(Path(outdir, f"{label}_nismo.{end}")) for end in ("checkpoint", "npz")], []
 
-    @base.signal_wrapper
     def run_sampler(self) -> Any:
-        checkpoint, saved = self.get_expected_outputs(self.outdir, self.label)[0]
+        checkpoint, saved = map(Path, self.get_expected_outputs(self.outdir, self.label)[0])
         if not self.kwargs["resume"]:
-            Path(checkpoint).unlink(missing_ok=True)
-        found = evidence(
-            None,
-            self.likelihood,
-            self.priors,
-            use_ratio=bool(self.use_ratio),
-            rng=self.kwargs["seed"],
-            n_workers=self.npool or 1,
-            checkpoint=checkpoint,
-            **{key: self.kwargs[key] for key in ("logzerr", "max_likelihood_calls", "progress")},
-        )
+            checkpoint.unlink(missing_ok=True)
+        try:
+            with self._leaving_on_signals():
+                found = self._evidence(checkpoint)
+        except StorageError as error:
+            raise StorageError(f"{error} In bilby, change label or pass resume=False.") from error
         found.save(saved)
         (base.logger.info if found.reliable else base.logger.warning)(found.summary())
         self._fill_result(found)
@@ -69,6 +70,30 @@ class Nismo(base.NestedSampler):  # type: ignore[name-defined]
         """Leave with bilby's exit code; unwinding closes the workers and the checkpoint."""
         self._log_interruption(signum=signum)
         sys.exit(self.exit_code)
+
+    @contextmanager
+    def _leaving_on_signals(self) -> Iterator[None]:
+        """bilby's ``signal_wrapper`` would leave the handlers in place after an error."""
+        with ExitStack() as stack:
+            for number in SIGNALS if threading.current_thread() is threading.main_thread() else ():
+                previous = signal.signal(number, self.write_current_state_and_exit)
+                stack.callback(signal.signal, number, previous or signal.SIG_DFL)
+            yield
+
+    def _evidence(self, checkpoint: Path) -> NISMOResult:
+        seed = self.kwargs["seed"]
+        if seed is None and not checkpoint.exists():  # a checkpoint remembers its own
+            seed = int(random.rng.integers(2**62))
+        return evidence(
+            None,
+            self.likelihood,
+            self.priors,
+            use_ratio=bool(self.use_ratio),
+            rng=seed,
+            n_workers=self.npool or 1,
+            checkpoint=checkpoint,
+            **{key: self.kwargs[key] for key in ("logzerr", "max_likelihood_calls", "progress")},
+        )
 
     def _fill_result(self, found: NISMOResult) -> None:
         """bilby adds the noise evidence and the sampling time itself."""

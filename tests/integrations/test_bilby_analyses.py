@@ -1,3 +1,4 @@
+import pickle
 import signal
 from pathlib import Path
 
@@ -31,6 +32,15 @@ class Peak(Likelihood):
         if self.calls == self.interrupt_at:
             signal.raise_signal(signal.SIGTERM)
         return known.log_normal(np.array([parameters["a"], parameters["b"]]), 5, 0.5).sum()
+
+
+class Unnormalised(P.Uniform):
+    def ln_prob(self, val):
+        return 0 * val
+
+
+def below_a(reference, a):
+    return {"minimum": 0, "maximum": float(a)}
 
 
 def plain_priors():
@@ -115,9 +125,6 @@ def test_a_likelihood_that_keeps_its_parameters(use_ratio):
 
 
 def test_a_conditional_prior():
-    def below_a(reference, a):
-        return {"minimum": 0, "maximum": float(a)}
-
     conditional = P.ConditionalUniform(condition_func=below_a, minimum=0, maximum=1)
     model = nismo.bilby.to_model(
         Peak(), P.ConditionalPriorDict({"b": conditional, "a": P.Uniform(0, 10)})
@@ -146,12 +153,65 @@ def test_a_bounded_joint_prior_is_normalised():
         ({"gap": P.Constraint(0, 1)}, r"constrain \['gap'\]"),
         ({"a": P.Categorical(3)}, "'a' is discrete"),
         ({"a": P.SlabSpikePrior(P.Uniform(0, 1), 0.5, 0.2)}, "'a' is discrete or has a spike"),
+        ({"a": P.Uniform(0, np.inf)}, "'a' is improper"),
+        ({"a": Unnormalised(0, 3)}, "'a' integrates to 3 "),
+        ({"b": P.ConditionalUniform(below_a, minimum=0, maximum=1)}, "ConditionalPriorDict"),
         ({"a": 1.0, "b": 2.0}, "Every prior is fixed"),
     ],
 )
 def test_unusable_priors_name_the_cause(change, message):
     with pytest.raises(nismo.InputError, match=message):
         nismo.bilby.to_model(Likelihood(), {**plain_priors(), **change})
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        P.Uniform(1126259642, 1126259642.002),
+        P.PowerLaw(-0.99, 0, 1),
+        P.SymmetricLogUniform(1e-3, 10),
+        P.Beta(0.3, 0.3),
+        P.Cauchy(0, 1),
+        P.Interped([0, 1, 2], [0, 1, 0]),
+    ],
+)
+def test_awkward_priors_are_taken_as_they_are(prior):
+    model, x = nismo.bilby.to_model(Peak(), {"a": prior}), prior.rescale(np.array([0.2, 0.7]))
+    np.testing.assert_allclose(model.log_prior(x[:, None]), prior.ln_prob(x))
+
+
+def test_both_signs_of_a_symmetric_prior_count():
+    class Flat(bilby.Likelihood):
+        def log_likelihood(self, parameters=None):
+            return 0.0
+
+    priors = {"a": P.SymmetricLogUniform(1, 10)}
+    known.assert_evidence(nismo.bilby.evidence(None, Flat(), priors, rng=1), 0.0)
+
+
+def test_a_joint_mixture_is_refused():
+    dist = P.MultivariateGaussianDist(["a", "b"], nmodes=2, mus=[[0, 0], [5, 5]], weights=[1, 3])
+    with pytest.raises(nismo.InputError, match="not a single Gaussian"):
+        nismo.bilby.to_model(Peak(), {key: P.MultivariateGaussian(dist, key) for key in "ab"})
+
+
+def test_a_worker_gets_bilbys_cosmology():
+    pytest.importorskip("astropy")
+    cosmology = pytest.importorskip("bilby.gw.cosmology")
+    usual = cosmology.get_cosmology()
+    try:
+        cosmology.set_cosmology("WMAP9")
+        parcel = pickle.dumps(nismo.bilby.to_model(Peak(), plain_priors()))
+        cosmology.set_cosmology(usual)
+        pickle.loads(parcel)
+        assert cosmology.get_cosmology().name == "WMAP9"
+    finally:
+        cosmology.set_cosmology(usual)
+
+
+def test_a_result_with_no_posterior_is_refused():
+    with pytest.raises(nismo.InputError, match="no posterior"):
+        nismo.bilby.evidence(bilby.result.Result(), Likelihood(), plain_priors())
 
 
 def test_a_marginalised_parameter_is_not_sampled():
@@ -183,15 +243,20 @@ def test_as_a_sampler(use_ratio, tmp_path):
 
 def test_the_sampler_resumes_after_a_signal(tmp_path):
     whole, stopped, resumed, afresh = Peak(), Peak(), Peak(), Peak()
-    options = {"seed": 1, "save": False}
+    options = {"save": False}
+    bilby.core.utils.random.seed(1)
     expected = run_sampler(whole, constrained_priors(), tmp_path / "whole", **options)
     stopped.interrupt_at, handler = whole.calls * 3 // 4, signal.getsignal(signal.SIGTERM)
+    bilby.core.utils.random.seed(1)
     with pytest.raises(SystemExit, match="77"):
         run_sampler(stopped, constrained_priors(), tmp_path, exit_code=77, **options)
     assert signal.getsignal(signal.SIGTERM) == handler
     found = run_sampler(resumed, constrained_priors(), tmp_path, **options)
     assert found.log_evidence == expected.log_evidence
     assert resumed.calls < whole.calls * 0.6
+    with pytest.raises(nismo.StorageError, match="resume=False"):
+        run_sampler(Likelihood(), plain_priors(), tmp_path, **options)
+    bilby.core.utils.random.seed(1)
     run_sampler(afresh, constrained_priors(), tmp_path, resume=False, **options)
     assert afresh.calls == whole.calls
 
