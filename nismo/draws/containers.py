@@ -1,7 +1,7 @@
 """Readers for general containers: arrays, frames and dicts."""
 
-from collections.abc import Mapping
-from numbers import Integral
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,25 @@ def read_mapping(source: Mapping[Any, Any], names: Names) -> Table:
         else:
             columns.append((key, array))
     return from_columns(columns, names)
+
+
+def read_records(source: Sequence[Any], names: Names) -> Table:
+    """A list with one draw an item, each of which names its values."""
+    rows = [as_record(row) or {} for row in source]
+    return read_mapping({key: [row.get(key, np.nan) for row in rows] for key in rows[0]}, names)
+
+
+def as_record(item: Any) -> Mapping[Any, Any] | None:
+    """One draw as a dict, if it is a named tuple, a labelled row, or a dict with numbers in it."""
+    if isinstance(item, np.void) and item.dtype.names:
+        return dict(zip(item.dtype.names, item.item(), strict=True))
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    elif hasattr(item, "iloc") and item.ndim == 1 and all(isinstance(k, str) for k in item.index):
+        item = item.to_dict()
+    if isinstance(item, Mapping) and any(isinstance(value, Real) for value in item.values()):
+        return item
+    return None
 
 
 def elements(stem: str, array: Array, n_axes: int, labels: Any) -> Columns:

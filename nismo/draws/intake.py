@@ -9,6 +9,7 @@ import numpy as np
 
 from nismo import validate
 from nismo.arrays import Array
+from nismo.draws.containers import as_record, read_array
 from nismo.draws.sources import reader_for
 from nismo.draws.table import Names, Table, select
 from nismo.errors import InputError
@@ -29,7 +30,7 @@ def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) ->
     ``weights`` take the place of any that the source has.
     """
     wanted = None if names is None else _as_names(names)
-    table = reader_for(source)(source, wanted)
+    table = _joined(source, wanted) if _is_chains(source) else reader_for(source)(source, wanted)
     points, found = _parameters(table, wanted)
     shape, flat = points.shape[:-1], points.reshape(-1, len(found))
     weights = _weights(table.weights if weights is None else weights, shape)
@@ -41,6 +42,24 @@ def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) ->
         )
     order = _chain_order(points, table.chain)
     return Draws(flat[order], weights[order] / weights.max(), found)
+
+
+def _is_chains(source: Any) -> bool:
+    """A list with one chain an item, which NumPy would refuse or strip of its names."""
+    if not isinstance(source, list | tuple) or not source or as_record(source[0]):
+        return False
+    if reader_for(source[0]) is not read_array:
+        return True
+    shapes = {getattr(item, "shape", ()) for item in source}
+    return len(shapes) > 1 and all(len(shape) == 2 for shape in shapes)
+
+
+def _joined(chains: Sequence[Any], names: Names) -> Table:
+    first = read_draws(chains[0], names)
+    parts = [first, *(read_draws(chain, first.names) for chain in chains[1:])]
+    points = np.concatenate([part.points for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    return Table(list(zip(first.names, points.T, strict=True)), weights)
 
 
 def _as_names(names: Any) -> tuple[str, ...]:

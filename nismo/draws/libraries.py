@@ -44,8 +44,11 @@ def read_cmdstan(source: Any, names: Names) -> Table:
 
 def read_bilby(source: Any, names: Names) -> Table:
     """The posterior is equally weighted, whatever other columns it has."""
-    frame = source.posterior if names else source.posterior[source.search_parameter_keys]
-    return Table(read_frame(frame, names).data)
+    try:
+        frame = source.posterior
+    except ValueError as error:
+        raise InputError("The bilby result has no posterior; its run did not finish.") from error
+    return Table(read_frame(frame if names else frame[source.search_parameter_keys], names).data)
 
 
 def read_arviz(source: Any, names: Names) -> Table:

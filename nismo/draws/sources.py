@@ -35,6 +35,8 @@ def reader_for(source: Any) -> Reader:
             return reader
     if isinstance(source, str | os.PathLike):
         raise InputError("draws is a path. Read the file with its own library, and pass that.")
+    if isinstance(source, list | tuple) and source and containers.as_record(source[0]):
+        return containers.read_records
     if isinstance(source, Mapping):
         return containers.read_mapping
     if getattr(getattr(source, "dtype", None), "names", None):

@@ -62,6 +62,13 @@ EQUAL = {
     "interleaved frame": lambda: frame(chain=np.arange(2000) // 500).iloc[
         np.arange(2000).reshape(4, -1).T.ravel()
     ],
+    "unequal chains": lambda: [FLAT[:700], FLAT[700:]],
+    "list of frames": lambda: [frame()[:700], frame()[700:][["a", "b"]]],
+    "list of dicts": lambda: [{"b": b, "a": a} for a, b in CHAINS.swapaxes(1, 2)],
+    "rows as dicts": lambda: frame().to_dict("records"),
+    "rows as named tuples": lambda: list(frame().itertuples()),
+    "rows as series": lambda: [row for _, row in frame().iterrows()],
+    "rows as records": lambda: list(structured()),
     "DataTree": tree,
     "Dataset": lambda: tree()["posterior"].to_dataset().transpose("draw", "chain", ...),
     "DataArray": lambda: tree()["posterior"].to_dataset()[["b", "a"]].to_dataarray(),
@@ -159,6 +166,7 @@ def test_more_walkers_than_steps():
         (FLAT.T, known.NAMES, "2000 columns"),
         (FLAT[:0], known.NAMES, "There must be draws"),
         (CHAINS[None], known.NAMES, "must have shape"),
+        ([{"a": 1.0, "b": 2.0}, {"a": 2.0}], known.NAMES, "Draw 1 has b = nan"),
         ("chain.h5", known.NAMES, "is a path"),
     ],
 )
@@ -196,6 +204,24 @@ def test_emcee_burn_in_is_dropped(start):
     assert np.abs((points - known.MEAN) / known.SD).max() < 5
     assert (kept[:, 0].std(axis=0) > 0.5 * known.SD).all()
     assert run(sampler) == run(sampler.backend) == run(kept.reshape(-1, 2))
+
+
+def test_emcee_walkers_outside_the_prior_have_no_weight():
+    def log_prob(x):
+        return log_posterior(x) if x[0] < 1e6 else -np.inf
+
+    start = np.vstack([[1e12, 0], np.tile(known.MEAN, (15, 1))])
+    with np.errstate(invalid="ignore"):
+        found = read_draws(emcee_run(start, log_prob, steps=200), known.NAMES)
+    np.testing.assert_array_equal(found.weights == 0, found.points[:, 0] > 1e6)
+    assert np.mean(found.weights == 0) == 1 / 16
+
+
+def test_emcee_through_arviz_whose_steps_come_first():
+    sampler = emcee_run(known.MEAN, steps=10)
+    source = importorskip("arviz_base").from_emcee(sampler, var_names=["b", "a"], slices=[1, 0])
+    expected = sampler.get_chain().swapaxes(0, 1).reshape(-1, 2)
+    np.testing.assert_array_equal(read_draws(source, known.NAMES).points, expected)
 
 
 def test_emcee_file(tmp_path):
