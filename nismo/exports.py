@@ -39,11 +39,10 @@ def to_arviz(result: "NISMOResult") -> Any:
         "log_evidence_err": result.logzerr,
         "reliable": int(result.reliable),  # netCDF has no booleans
     }
-    return arviz.from_dict(
-        {"posterior": {name: column[None].copy() for name, column in columns}},
-        sample_dims=("chain", "draw"),
-        attrs={"posterior": attrs},
-    )
+    posterior = {name: column[None].copy() for name, column in columns}
+    tree = arviz.from_dict({"posterior": posterior}, sample_dims=("chain", "draw"))
+    tree["posterior"].attrs.update(attrs)
+    return tree
 
 
 def to_getdist(result: "NISMOResult", options: dict[str, Any]) -> Any:

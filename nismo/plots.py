@@ -1,13 +1,13 @@
 """Matplotlib figures of results. Each function returns ``(figure, axes)``, and neither shows nor
 writes anything."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nismo import validate
-from nismo.arrays import Array, normalise
+from nismo.arrays import Array
 from nismo.checks import pareto_k
 from nismo.comparison import Comparison, compare, printable
 from nismo.errors import InputError
@@ -27,14 +27,13 @@ def run_progress(result: NISMOResult) -> tuple[Any, Any]:
     """The textbook log Z, what the live points may still add, and the cost, by iteration."""
     history = _history(result)
     figure, axes = _panels(result, 3)
-    axes[0].plot(history.iteration, history.logz, color=POSTERIOR, label="live set")
+    _trace(axes[0], history, history.logz, "log Z", label="live set")
     axes[0].axhline(result.logz, color="0.3", ls="--", label="result, from every candidate")
-    axes[0].set_ylabel("log Z")
     axes[0].legend()
-    axes[1].semilogy(history.iteration, history.remaining_dlogz, color=POSTERIOR)
-    axes[1].set_ylabel("remaining log Z")
-    axes[2].plot(history.iteration, history.n_likelihood_calls, color=POSTERIOR)
-    axes[2].set(xlabel="iteration", ylabel="likelihood calls")
+    _trace(axes[1], history, history.remaining_dlogz, "remaining log Z")
+    _trace(axes[2], history, history.n_likelihood_calls, "likelihood calls")
+    axes[1].set_yscale("log")
+    axes[2].set_xlabel("iteration")
     return figure, axes
 
 
@@ -42,14 +41,12 @@ def live_progress(result: NISMOResult) -> tuple[Any, Any]:
     """The live points' range of log Psi, their effective number, and the acceptance."""
     history = _history(result)
     figure, axes = _panels(result, 3)
-    axes[0].plot(history.iteration, history.live_max, color=Q0, label="largest live")
-    axes[0].plot(history.iteration, history.threshold, color=POSTERIOR, label="threshold")
-    axes[0].set_ylabel(r"$\log\Psi$")
+    _trace(axes[0], history, history.live_max, r"$\log\Psi$", color=Q0, label="largest live")
+    _trace(axes[0], history, history.threshold, r"$\log\Psi$", label="threshold")
     axes[0].legend()
-    axes[1].plot(history.iteration, history.live_ess, color=POSTERIOR)
-    axes[1].set_ylabel("effective live points")
-    axes[2].plot(history.iteration, history.acceptance, color=POSTERIOR)
-    axes[2].set(xlabel="iteration", ylabel="acceptance so far", ylim=(0, 1.05))
+    _trace(axes[1], history, history.live_ess, "effective live points")
+    _trace(axes[2], history, history.acceptance, "acceptance so far")
+    axes[2].set(xlabel="iteration", ylim=(0, 1.05))
     return figure, axes
 
 
@@ -75,7 +72,7 @@ def marginal(
     result: NISMOResult,
     parameter: str | int = 0,
     *,
-    bins: int = 40,
+    bins: int | None = None,
     label: str | None = None,
     ax: Any = None,
 ) -> tuple[Any, Any]:
@@ -86,25 +83,22 @@ def marginal(
     parameter
         A name or an index.
     bins
-        The number of bins.
+        The number of bins; by default it suits the effective sample size.
     label
         An axis label, which may hold Matplotlib mathematics. By default the name, as it is.
     ax
         Axes to draw on.
     """
-    column = validate.axis(parameter, result.parameter_names)
-    rows, bins = weighted_rows(result), validate.integer("bins", bins, high=100_000)
-    x, weights = result.all_points[rows, column], result.posterior_weights[rows]
+    view = _view(result, validate.axis(parameter, result.parameter_names), label)
+    n_bins = _bins(result) if bins is None else validate.integer("bins", bins, high=100_000)
     ax = _axes(ax, (5, 3.5))
-    mass, edges = np.histogram(x, bins, _span(x, weights), weights=weights)
+    mass, edges = np.histogram(view.x, n_bins, view.span, weights=view.weights)
     ax.stairs(mass / np.diff(edges), edges, fill=True, color=POSTERIOR, alpha=0.6)
-    for value, style in zip(
-        _quantiles(x, weights, [0.16, 0.5, 0.84]), (":", "-", ":"), strict=True
-    ):
-        ax.axvline(value, color="0.2", ls=style, lw=1)
-    text, font = (result.parameter_names[column], LITERAL) if label is None else (label, {})
-    ax.set_xlabel(text, **font)
+    for level, style in (0.16, ":"), (0.5, "-"), (0.84, ":"):
+        ax.axvline(_quantile(view.x, view.weights, level), color="0.2", ls=style, lw=1)
+    ax.set_xlabel(view.label, **(LITERAL if label is None else {}))
     ax.set_ylabel("posterior density")
+    _mark_doubt(result, ax.set_title)
     return ax.figure, ax
 
 
@@ -127,20 +121,21 @@ def corner(
         Axis labels, which may hold Matplotlib mathematics. By default the names, as they are.
     """
     library, lines = require("corner", "plot"), require("matplotlib.lines", "plot")
-    columns, rows = _corner_columns(result, parameters, labels), weighted_rows(result)
-    layers = {"posterior": (result.all_points[rows][:, columns], result.posterior_weights[rows])}
+    columns = _corner_columns(result, parameters, labels)
+    texts = [None] * len(columns) if labels is None else labels
+    views = [_view(result, i, text) for i, text in zip(columns, texts, strict=True)]
+    layers = {"posterior": (np.column_stack([view.x for view in views]), views[0].weights)}
     density = result.q0 if q0 is True else q0
     if density is not None and density is not False:
-        draws = sample(density, Q0_DRAWS, np.random.default_rng(0))
-        layers["q0"] = draws[:, columns], normalise(np.zeros(Q0_DRAWS))
-    x, weights = layers["posterior"]
+        draws = _q0_draws(density, result.parameter_names)[:, columns]
+        layers["q0"] = draws - [view.offset for view in views], np.full(Q0_DRAWS, 1 / Q0_DRAWS)
     options = {
-        "range": [_span(values, weights) for values in x.T],
-        "labels": labels or [result.parameter_names[i] for i in columns],
-        "label_kwargs": {} if labels else dict(LITERAL),
+        "range": [view.span for view in views],
+        "labels": [view.label for view in views],
+        "label_kwargs": dict(LITERAL) if labels is None else {},
         "levels": (0.68, 0.95),
         "smooth": 0.8,
-        "bins": 30,
+        "bins": _bins(result),
         **dict.fromkeys(("plot_datapoints", "plot_density"), False),
         **dict.fromkeys(("no_fill_contours", "quiet"), True),
     }
@@ -153,6 +148,7 @@ def corner(
         handles.append(lines.Line2D([], [], color=color, label=name))
     assert figure is not None
     figure.legend(handles=handles, loc="upper right", frameon=False)
+    _mark_doubt(result, figure.suptitle)
     axes = np.reshape(figure.axes, (len(columns), len(columns)))
     for ax in axes.diagonal():  # corner scales each histogram's axis to the last layer alone
         ax.set_ylim(0, 1.1 * ax.dataLim.y1)
@@ -196,14 +192,28 @@ def _axes(ax: Any, size: tuple[float, float]) -> Any:
 def _panels(result: NISMOResult, n: int) -> tuple[Any, Any]:
     pyplot = require("matplotlib.pyplot", "plot")
     figure, axes = pyplot.subplots(n, sharex=True, figsize=(6, 2.2 * n + 0.5), layout="constrained")
-    if not result.reliable:
-        figure.suptitle("NOT RELIABLE: see result.summary()", color=DOUBT)
+    _mark_doubt(result, figure.suptitle)
     return figure, axes
 
 
+def _mark_doubt(result: NISMOResult, title: Callable[..., Any]) -> None:
+    if not result.reliable:
+        title("NOT RELIABLE", color=DOUBT)
+
+
+def _trace(ax: Any, history: History, values: Array, name: str, **style: str) -> None:
+    """A good q0 may need a single iteration, which a line alone would not show."""
+    marker = "o" if len(values) < 30 else ""
+    ax.plot(history.iteration, values, marker=marker, **{"color": POSTERIOR, **style})
+    ax.set(ylabel=name, xlim=(0, 1.03 * history.iteration[-1] + 1))
+
+
 def _history(result: NISMOResult) -> History:
-    if result.history is None:
-        raise InputError("This result has no history: it is merged, or not from a nested run.")
+    if result.history is None or not len(result.history.iteration):
+        raise InputError(
+            "This result has no history: it is merged, not from a nested run, or ended before "
+            "its first iteration. weight_health shows how it went."
+        )
     return result.history
 
 
@@ -211,10 +221,8 @@ def _corner_columns(
     result: NISMOResult, parameters: Sequence[str | int] | None, labels: Sequence[str] | None
 ) -> list[int]:
     names = result.parameter_names
-    keys = (
-        names if parameters is None else [parameters] if isinstance(parameters, str) else parameters
-    )
-    columns = [validate.axis(key, names) for key in keys]
+    keys = [parameters] if isinstance(parameters, str | int) else parameters
+    columns = [validate.axis(key, names) for key in (names if keys is None else keys)]
     if not 0 < len(columns) <= MAX_CORNER:
         raise InputError(
             f"A corner plot shows 1 to {MAX_CORNER} parameters, not {len(columns)}. Choose them "
@@ -225,13 +233,39 @@ def _corner_columns(
     return columns
 
 
-def _quantiles(x: Array, weights: Array, levels: Sequence[float]) -> Array:
-    order = np.argsort(x)
-    return np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, x[order])
+def _q0_draws(density: Proposal, names: tuple[str, ...]) -> Array:
+    if density.ndim != len(names) or getattr(density, "param_names", None) not in (None, names):
+        raise InputError(f"q0 must be a density over the result's parameters, {names}.")
+    return sample(density, Q0_DRAWS, np.random.default_rng(0))
 
 
-def _span(x: Array, weights: Array) -> tuple[float, float]:
-    """Where the posterior is; points of tiny weight may lie far outside it."""
-    low, high = _quantiles(x, weights, [0.001, 0.999])
+class _View(NamedTuple):
+    """One parameter's weighted values less an offset, with the range and the label of its axis."""
+
+    x: Array
+    weights: Array
+    offset: float
+    span: tuple[float, float]
+    label: str
+
+
+def _view(result: NISMOResult, column: int, label: str | None) -> _View:
+    rows = weighted_rows(result)
+    x, weights = result.all_points[rows, column], result.posterior_weights[rows]
+    # Points of tiny weight may lie far outside the posterior.
+    low, high = _quantile(x, weights, 0.001), _quantile(x, weights, 0.999)
     margin = 0.1 * (high - low) or 1e-6 * abs(low) or 1.0
-    return low - margin, high + margin
+    offset, text = 0.0, printable(result.parameter_names[column]) if label is None else label
+    if abs(low) > 1e4 * margin:  # Matplotlib's own offset keeps too few digits for a GPS time
+        offset = round((low + high) / 2, -int(np.log10(margin) // 1) - 1)
+        text += f" {'-' if offset > 0 else '+'} {abs(offset):.15g}"
+    return _View(x - offset, weights, offset, (low - offset - margin, high - offset + margin), text)
+
+
+def _bins(result: NISMOResult) -> int:
+    return int(np.clip(2.5 * result.ess ** (1 / 3), 10, 50))
+
+
+def _quantile(x: Array, weights: Array, level: float) -> float:
+    order = np.argsort(x)
+    return float(np.interp(level, np.cumsum(weights[order]) - weights[order] / 2, x[order]))

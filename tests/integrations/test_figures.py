@@ -72,3 +72,31 @@ def test_comparison_marks_an_unreliable_model():
     assert ax.containers[1].lines[0].get_xdata()[0] == pytest.approx(-2)
     notes = [label.get_text() for label in ax.child_axes[0].get_yticklabels()]
     assert ["NOT RELIABLE" in note for note in notes] == [False, True]
+
+
+def test_a_run_of_one_iteration_is_visible():
+    result, traced = known.result(), ("iteration", "logz", "remaining_dlogz", "n_likelihood_calls")
+    history = replace(result.history, **{k: getattr(result.history, k)[:1] for k in traced})
+    _, axes = plots.run_progress(replace(result, history=history))
+    assert all(ax.lines[0].get_marker() == "o" for ax in axes)
+
+
+def test_a_gps_time_keeps_its_digits():
+    result = known.result()
+    points = (result.all_points - known.MEAN) * 1e-3 + 1126259642.4
+    _, ax = plots.marginal(replace(result, candidates=replace(result.candidates, points=points)))
+    assert ax.get_xlabel() == "a - 1126259642.4"
+    assert abs(ax.lines[1].get_xdata()[0]) < 1e-4
+
+
+@pytest.mark.parametrize("plot", [plots.marginal, plots.corner, plots.weight_health])
+def test_an_unreliable_result_is_marked(plot):
+    bad = replace(known.result(), checks={"tail": nismo.Check(False, 1.0, "Heavy.")})
+    for result in known.result(), bad:
+        texts = [text.get_text() for text in plot(result)[0].findobj(pyplot.Text)]
+        assert ("NOT RELIABLE" in texts) == (result is bad)
+
+
+def test_corner_refuses_a_q0_of_other_parameters():
+    with pytest.raises(nismo.InputError, match="q0 must be a density over"):
+        plots.corner(known.result(), q0=known.result(("b", "a")).q0)
