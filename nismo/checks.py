@@ -25,6 +25,14 @@ def apply(
 
     ``faithful`` says that the held-out draws may be taken to follow the posterior.
     """
+    found = of_run(result, held_out, faithful)
+    if result.logz > -np.inf and (mass := log_prior_mass(model, result.resample_equal(0, 16))):
+        found["prior_mass"] = prior_mass(*mass)
+    return attach(result, found)
+
+
+def of_run(result: NISMOResult, held_out: Candidates | None, faithful: bool) -> dict[str, Check]:
+    """The checks that a better q0 could mend."""
     found = {"effective_size": effective_size(result)}
     if result.logz > -np.inf:
         found["weight_tail"] = weight_tail(result)
@@ -36,10 +44,7 @@ def apply(
         if not np.isnan(result.candidates.birth).all():
             found["insertion_ranks"] = insertion_ranks(result.candidates)
             found["walks_moved"] = walks_moved(result.candidates)
-        mass = log_prior_mass(model, result.resample_equal(0, 16))
-        if mass is not None:
-            found["prior_mass"] = prior_mass(*mass)
-    return attach(result, found)
+    return found
 
 
 def attach(result: NISMOResult, found: Mapping[str, Check]) -> NISMOResult:

@@ -160,7 +160,7 @@ class NISMOSampler:
         rng: np.random.Generator,
         policy: StoppingPolicy,
         report: Reporter,
-        stage: str = "sampling",
+        key: str = "sampling",
         limits: Limits = Limits(),  # noqa: B008, RUF100
     ) -> NISMOResult:
         """Run the loop on an open pool, with no checks; for drivers that have several stages."""
@@ -168,10 +168,10 @@ class NISMOSampler:
 
         def update() -> Progress:
             now = queue.integral()
-            return Progress(stage, loop.n_iterations, pool.n_calls, now.logz, now.logzerr)
+            return Progress("sampling", loop.n_iterations, pool.n_calls, now.logz, now.logzerr)
 
         scheme = schemes.resolve(self.proposal_scheme).start(q0, self.n_live, rng)
-        queue = Queue(pool, scheme, self.queue_size, stage, lambda: report(update))
+        queue = Queue(pool, scheme, self.queue_size, key, lambda: report(update))
         loop = Loop(queue, self.n_live, policy, limits)
         success, reason = loop.run()
         queue.drain()

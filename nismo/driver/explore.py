@@ -11,9 +11,10 @@ import numpy as np
 
 from nismo.arrays import Array, effective_size, log_sum_exp, normalise, systematic
 from nismo.candidates import Candidates
-from nismo.errors import InputError
-from nismo.loop import FRUITLESS_DRAWS, nothing_found
+from nismo.errors import ModelError
+from nismo.loop import FRUITLESS_DRAWS
 from nismo.model import CallableModel
+from nismo.morph.component import Component
 from nismo.morph.density import Density
 from nismo.morph.layered import Layers
 from nismo.morph.training import MIN_DISTINCT, Sample, condense, split
@@ -25,8 +26,13 @@ from nismo.schemes.moves import DifferentialEvolution, Independent, Move
 
 KEPT = 0.35  # the share of its effective size that the population keeps at each step
 RENEWED = 0.75  # the share of particles to replace at each step
+LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
 MAX_STEPS = 400
 MAX_FIRST_DRAWS = 1_000_000
+
+
+class NothingFound(ModelError):
+    """Too few of the reference's draws have a positive likelihood."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +57,21 @@ class Prior:
         return self.model.log_prior(theta)
 
 
+@dataclass(frozen=True, eq=False)
+class Slide:
+    """A step in one residual that sets the scale of others, which follow it: down a funnel."""
+
+    component: Component
+    axes: Array
+
+    def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        r, log_jacobian = self.component.forward(x)
+        axes = rng.choice(self.axes, len(x))
+        r[np.arange(len(x)), axes] += 1.5 * rng.standard_normal(len(x))
+        points = self.component.inverse(r)
+        return points, log_jacobian - self.component.forward(points)[1]
+
+
 @dataclass(eq=False)
 class Exploration:
     pool: Pool
@@ -63,6 +84,7 @@ class Exploration:
     scale: float = 0.7  # of the local moves
     acceptance: float = 1.0  # of the Morph's last proposals
     n_modes: int = 1
+    morph: Density = field(init=False)
     notable: list[Candidates] = field(default_factory=list)  # starting points for the search
 
     def __post_init__(self) -> None:
@@ -75,25 +97,21 @@ class Exploration:
 
     def run(self) -> Sample:
         """Posterior draws. If ``beta`` is then below one, a limit cut the exploration short."""
-        particles, settled = self._first(), True
+        rounds, settled = [self._first()], True
         for step in range(MAX_STEPS):
-            if (self.beta == 1 and settled) or not self._can_afford():
+            if len(rounds) == LAST_ROUNDS or not self._can_afford():
                 break
-            weights = self._cool(particles.log_psi) if settled else np.ones(len(particles))
-            before = np.average(particles.log_psi, weights=weights)
-            particles = self._renew(particles, weights)
-            # A population that is still climbing lags its target, as at a phase transition.
-            error = particles.log_psi.std() * np.sqrt(
-                1 / len(particles) + 1 / effective_size(weights)
-            )
-            settled = particles.log_psi.mean() - before <= 3 * error + 1e-9 * abs(before)
+            particles, arrived = Candidates.join(rounds), self.beta == 1
+            if not settled:
+                weights = self._hasten(particles)
+            else:
+                weights = np.ones(len(particles)) if arrived else self._cool(particles.log_psi)
+            new = self._renew(particles, weights, thorough=arrived or not settled)
+            keep = arrived and settled
+            settled = not _climbed(particles.log_psi, weights, new.log_psi)
+            rounds = [*rounds, new] if keep and settled else [new]
             update = Progress("exploration", step + 1, self.pool.n_calls, self.logz, np.nan)
             self.report(lambda update=update: update)  # type: ignore[misc]
-        # The last population is renewed again, for a larger sample and better-filled tails.
-        rounds = [particles]
-        while len(rounds) < 3 and self.beta == 1 and self._can_afford():
-            pooled = Candidates.join(rounds)
-            rounds.append(self._renew(pooled, np.ones(len(pooled)), thorough=True))
         points = self.rng.permutation(Candidates.join(rounds).points)
         return condense(points, np.ones(len(points)))
 
@@ -109,15 +127,16 @@ class Exploration:
             if (batch := self.pool.evaluate(points, self.reference.log_prob(points))) is None:
                 break
             parts.append(batch[batch.log_psi > -np.inf])
-            if not found and isinstance(self.reference, Prior):
+            if not found and self.pool.n_calls <= drawn + len(batch):  # the run's first values
                 probe(self.pool, batch)
             drawn, found = drawn + len(batch), found + len(parts[-1])
             if not found and drawn >= 10 * FRUITLESS_DRAWS:
-                raise nothing_found(drawn, called=True)
+                break
         if found < 2 * MIN_DISTINCT:
-            raise InputError(
-                f"Only {found} of {drawn:,} starting points have a positive likelihood, too few to "
-                "explore from. Raise the limits on calls and time, narrow the prior, or give draws."
+            raise NothingFound(
+                f"The log likelihood is -inf at {drawn - found:,} of {drawn:,} prior draws, which "
+                "leaves too few to explore from. Check the likelihood, raise any limits on calls "
+                "and time, narrow the prior, or give posterior draws."
             )
         self.logz, first = float(np.log(found / drawn)), Candidates.join(parts)
         self.notable.append(first[np.argsort(first.log_psi)[-self.size :]])
@@ -125,19 +144,30 @@ class Exploration:
 
     def _cool(self, log_psi: Array) -> Array:
         """Raise beta as far as the population can bear; return its new weights."""
-        wanted = KEPT * min(len(log_psi), 1.5 * self.size)
-        low, high = -80.0, float(np.log(1 - self.beta))
-        if last := effective_size(normalise((1 - self.beta) * log_psi)) >= wanted:
-            low = high
+        rise = self._bearable(log_psi, 1 - self.beta)
+        self.beta = 1.0 if rise == 1 - self.beta else self.beta + rise
+        self.logz += float(log_sum_exp(rise * log_psi) - np.log(len(log_psi)))
+        return normalise(rise * log_psi)
+
+    def _hasten(self, particles: Candidates) -> Array:
+        """Weights that carry a lagging population from its own Morph towards the target."""
+        lag = particles.log_q0 + self.beta * particles.log_psi
+        lag -= self.morph.log_prob(particles.points)
+        return normalise(self._bearable(lag, 1.0) * lag)
+
+    def _bearable(self, log_weights: Array, most: float) -> float:
+        """The largest power of the weights that leaves enough of an effective population."""
+        wanted = KEPT * min(len(log_weights), 1.5 * self.size)
+        if effective_size(normalise(most * log_weights)) >= wanted:
+            return most
+        low, high = -80.0, float(np.log(most))
         while high - low > 0.01:
             middle = (low + high) / 2
-            if effective_size(normalise(np.exp(middle) * log_psi)) >= wanted:
+            if effective_size(normalise(np.exp(middle) * log_weights)) >= wanted:
                 low = middle
             else:
                 high = middle
-        self.beta = 1.0 if last else self.beta + float(np.exp(low))
-        self.logz += float(log_sum_exp(np.exp(low) * log_psi) - np.log(len(log_psi)))
-        return normalise(np.exp(low) * log_psi)
+        return float(np.exp(low))
 
     def _fit(self, points: Array, weights: Array, thorough: bool) -> Density:
         order = self.rng.permutation(len(points))
@@ -148,15 +178,15 @@ class Exploration:
 
     def _renew(self, particles: Candidates, weights: Array, thorough: bool = False) -> Candidates:
         """Resample, then move until most particles are new."""
-        morph = Independent(
-            self._fit(particles.points, weights, thorough or self.acceptance < 0.25)
-        )
+        self.morph = self._fit(particles.points, weights, thorough or self.acceptance < 0.25)
+        fresh = Independent(self.morph)
         particles = particles[systematic(weights, self.size, self.rng.random())]
-        ndim, renewed, rates = self.reference.ndim, np.zeros(len(particles)), []
+        ndim, renewed = self.reference.ndim, np.zeros(len(particles))
+        rates: list[float] = []
         for sweep in range(12 + 2 * ndim):
             # Local moves reach what the Morph misses, and take over where it fits badly.
             local = sweep % 3 == 2 if not rates or rates[-1] > 0.05 else sweep % 4 != 3
-            move = DifferentialEvolution(particles.points, self.scale) if local else morph
+            move = DifferentialEvolution(particles.points, self.scale) if local else fresh
             particles, moved = self._sweep(particles, move)
             renewed += moved * (min(1, 2 / ndim) if local else 1)
             if local:
@@ -167,6 +197,11 @@ class Exploration:
                 rates.append(float(moved.mean()))
             if np.minimum(renewed, 1).mean() > RENEWED or not self._can_afford():
                 break
+        main = self.morph.components[self.morph.weights.argmax()]
+        if main.triangular is not None and (influence := main.triangular.influence()).max() > 1:
+            wanted = np.flatnonzero(influence > 1)
+            for _ in range(2):
+                particles = self._sweep(particles, Slide(main, wanted))[0]
         # A thorough fit is tried again without the cheap one until it has room to spare.
         self.acceptance = rates[0] - 0.2 * (self.acceptance < 0.25)
         return particles
@@ -184,3 +219,10 @@ class Exploration:
             self.notable.append(trial[np.argsort(trial.log_posterior + log_hastings)[-8:]])
         rows = np.arange(len(points))
         return Candidates.join([particles, trial])[rows + moved * len(points)], moved
+
+
+def _climbed(before: Array, weights: Array, after: Array) -> bool:
+    """Whether log Psi rose as the population moved: then it lags, as at a phase transition."""
+    level = np.average(before, weights=weights)
+    error = after.std() * np.sqrt(1 / len(after) + 1 / effective_size(weights))
+    return bool(after.mean() - level > 2.5 * error + 1e-9 * abs(level))

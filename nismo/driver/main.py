@@ -12,7 +12,7 @@ from nismo import checks, storage, validate
 from nismo.candidates import Candidates
 from nismo.draws import read_draws
 from nismo.driver import cube
-from nismo.driver.preparation import Prepared, prepare_q0
+from nismo.driver.preparation import Prepared, prepare_q0, revise_q0
 from nismo.errors import InputError
 from nismo.model import CallableModel
 from nismo.morph.layered import Layers
@@ -26,6 +26,8 @@ from nismo.sampler import NISMOSampler
 from nismo.stopping import make_policy
 
 MIN_CALLS = 50
+ATTEMPTS = 3  # at the last stage
+PATIENCE = 100_000  # calls that a poor q0 is given before it is revised
 FINAL_CALLS = 2_000_000  # the last stage's limit when the user sets none
 HOPELESS_CALLS = 200_000  # and its limit when the target is out of reach of that
 
@@ -90,10 +92,18 @@ def evidence(
     )
     with reporter(progress) as report, opening as (pool, generator):
         first_state = generator.bit_generator.state
-        # Each stage has its own stream, so that a resumed run may skip the first.
-        early, late = (np.random.default_rng(seed) for seed in generator.integers(2**62, size=2))
-        prepared = _frozen(pool, sample, layers, target, early, report)
-        result = _sample(pool, prepared, target, late, report)
+        # Each stage has its own stream, so that a resumed run may skip the earlier ones.
+        streams = [np.random.default_rng(s) for s in generator.integers(2**62, size=2 * ATTEMPTS)]
+        prepared = _frozen(pool, sample, layers, target, streams[0], report)
+        while True:
+            stage = 2 * prepared.revision + 1
+            result, settled = _sample(pool, prepared, target, streams[stage], report)
+            if settled:
+                break
+            with pool.limited(seconds=pool.seconds_left / 2):
+                rng = streams[stage + 1]
+                prepared = revise_q0(pool, prepared, result, layers, target, rng, report)
+            _keep(pool, prepared)
 
     given = {
         "logzerr": target,
@@ -161,25 +171,44 @@ def _frozen(
     if prepared is None or prepared.n_calls >= pool.max_calls:
         with pool.limited(seconds=pool.seconds_left / 2):
             prepared = prepare_q0(pool, sample, layers, target, rng, report)
-        if all(prepared.checks.values()):
-            pool.journal.put("prepared", prepared)
+        _keep(pool, prepared)
     pool.n_calls = prepared.n_calls
     return prepared
 
 
+def _keep(pool: Pool, prepared: Prepared) -> None:
+    if all(prepared.checks.values()):
+        pool.journal.put("prepared", prepared)
+
+
 def _sample(
     pool: Pool, prepared: Prepared, target: float, rng: np.random.Generator, report: Reporter
-) -> NISMOResult:
+) -> tuple[NISMOResult, bool]:
+    """The last stage, and whether it stands; if not, it has shown that q0 needs revising."""
+    walks, expected = prepared.scheme != "sobol_morph", max(prepared.variance, 1e-6) / target**2
     limit = math.inf
     if pool.max_calls == math.inf:
-        hopeless = max(prepared.variance, 1e-6) / target**2 > 100 * FINAL_CALLS
-        limit = HOPELESS_CALLS if hopeless and prepared.scheme == "sobol_morph" else FINAL_CALLS
+        limit = HOPELESS_CALLS if expected > 100 * FINAL_CALLS and not walks else FINAL_CALLS
+    # A q0 that needs far more calls than its pilots promised, or very many, can be bettered.
+    patience = PATIENCE if walks else max(5 * expected, 10_000)
+    if prepared.variance > 1:
+        patience = min(patience, PATIENCE)
+    revisable = prepared.revision < ATTEMPTS - 1
+    on_trial = revisable and patience < min(limit, pool.calls_left / 3)
     sampler = NISMOSampler(pool.model, prepared.q0, proposal_scheme=prepared.scheme)
-    with pool.limited(calls=limit):
-        result = sampler.run_in(pool, rng, make_policy(None, target, None), report)
-    if limit < math.inf and result.termination_reason == "max_likelihood_calls":
-        return replace(result, termination_reason="unreachable_precision")
-    return result
+    with pool.limited(calls=patience if on_trial else limit):
+        # The checkpoint files each batch under its stage, which must therefore name the q0.
+        key = storage.digest(prepared.q0.density)[:16]
+        result = sampler.run_in(pool, rng, make_policy(None, target, None), report, key)
+    spent = result.termination_reason == "max_likelihood_calls"
+    time_left = pool.seconds_left > 0 and pool.calls_left > result.n_likelihood_calls
+    if revisable and time_left and result.logz > -np.inf:
+        failed = not all(checks.of_run(result, _rescored(prepared), faithful=False).values())
+        if (on_trial and spent) or (result.success and (failed or walks)):
+            return result, False
+    if spent and limit < math.inf:
+        result = replace(result, termination_reason="unreachable_precision")
+    return result, True
 
 
 def _rescored(prepared: Prepared) -> Candidates | None:

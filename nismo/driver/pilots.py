@@ -1,5 +1,7 @@
 """Measure q0 with pilot draws, and improve it while that saves calls."""
 
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from nismo import quadrature
 from nismo.arrays import effective_size, normalise
 from nismo.candidates import Candidates
+from nismo.driver import peaks
 from nismo.morph.density import Density
 from nismo.morph.layered import Layers
 from nismo.morph.refine import MAX_PARAMETERS, n_parameters, refine
@@ -18,6 +21,7 @@ PILOT = 256
 MOST_VALUES = 6_000  # that one fit to values uses
 THINNEST_TAIL = 2.0**-10
 ROUNDS = 10
+LOST = 30.0  # a variance at which a pilot says only that q0 is far off
 
 
 @dataclass(eq=False)
@@ -41,6 +45,11 @@ class Pilots:
     def calls_needed(self) -> float:
         return min(self.variance / self.target**2, self.pool.calls_left / 0.6, 2e6)
 
+    @property
+    def few(self) -> bool:
+        """Whether the draws are too few to show the posterior's shape."""
+        return bool(self.train.size < 100 * self.density.ndim**0.5)
+
     def adopt(self, density: Density, held_out: Candidates | None = None) -> None:
         """Make a density the present q0, and measure it."""
         self.density = density
@@ -55,69 +64,104 @@ class Pilots:
             self.variance = max(self.variance, excess)
         self.report(lambda: Progress("pilots", 0, self.pool.n_calls, now.logz, now.logzerr))
 
-    def start_over(self, sample: Sample) -> None:
-        self.train, held = split(sample)
-        self.repaired, self.drawn, self.values = True, [], []
-        self.adopt(self.layers.fit(self.train, held))
+    def offer(self, density: Density, slack: float = 0.1) -> bool:
+        """Adopt a density if it finds more mass than the present one, or as much more evenly."""
+        old, drawn, values = copy(self), list(self.drawn), list(self.values)
+        self.adopt(density)
+        margin = min(3 * np.sqrt((self.variance + old.variance) / PILOT), 2.5) + 0.02
+        if self.logz > old.logz + margin:
+            self.drawn = self.drawn[-1:]  # earlier pilots missed that mass
+        elif self.logz <= old.logz - margin or self.variance > 1.5 * old.variance + slack:
+            self.density, self.logz, self.variance = old.density, old.logz, old.variance
+            self.drawn, self.values = drawn, values
+        return self.density is density
+
+    def start_over(self, sample: Sample) -> bool:
+        """Offer a fit to other draws."""
+        if self.pool.out_of_time:
+            return False
+        train, held = split(sample)
+        if better := self.offer(self.layers.fit(train, held), slack=3):
+            self.train, self.drawn, self.values = train, self.drawn[-1:], self.values[-1:]
+        return better
+
+    def refit(self) -> bool:
+        """Fit afresh to weighted draws from the present q0, if they are enough for that."""
+        self.drawn = []
+        self.adopt(self.density)
+        size = (1_500 + 100 * self.density.ndim) * min(1 + self.variance, 5)
+        self._draw(min(size, self.pool.calls_left / 3))
+        return self._restructure(worth=0)
 
     def repair(self) -> None:
         """Refit while q0 is poor and getting better, as with few, narrow or shifted draws."""
         stalls, first = 0, self.variance
         for _ in range(ROUNDS):
-            few = self.train.size < 100 * self.density.ndim**0.5 and self.variance > 0.3
             # A fit to positions alone accounts for this much; more calls would not be a repair.
-            noise = np.expm1(min(1.5 * n_parameters(self.density) / self.train.size, 5))
-            hard = n_parameters(self.density) > MAX_PARAMETERS and self.variance < 1 + 2 * noise
-            if (self.variance < 1 and not few) or hard or stalls == 2 or self.logz == -np.inf:
+            count = n_parameters(self.density)
+            noise = np.expm1(min(1.5 * count / self.train.size, 1.5))
+            enough = 1 + 2 * noise * (count > MAX_PARAMETERS) if not self.few else 0.3
+            if self.variance < enough or stalls == 2 or self.logz == -np.inf:
                 break
-            before, size = self.variance, max(3 * n_parameters(self.density), 600)
-            if not self._improve(
-                min(size, MOST_VALUES / 2, self.pool.calls_left / 2), from_draws=0
-            ):
+            before = self.variance, self.logz
+            size = min(max(3 * count, 600), MOST_VALUES / 2)
+            if (pilot := self._draw(min(size, self.pool.calls_left / 2))) is None:
                 break
-            stalls += self.variance > 0.7 * before
+            self._improve(pilot)
+            stalls += self.variance > 0.7 * before[0] and self.logz < before[1] + 3
         self.repaired |= self.variance < first / 3
 
     def polish(self) -> None:
         """Fit to values, with a quarter of the calls that the last stage would take."""
-        size = min(self.calls_needed / 4, MOST_VALUES)
+        size = min(self.calls_needed / 4, MOST_VALUES, self.pool.calls_left - PILOT)
         least = max(250, 2 * min(n_parameters(self.density), 40 * self.density.ndim))
         if size > least and n_parameters(self.density) < 3 * MAX_PARAMETERS:
-            self._improve(
-                min(size, self.pool.calls_left - PILOT), from_draws=0 if self.repaired else 0.6
-            )
+            chosen = self.train.equal(0 if self.repaired else int(0.6 * size), self.rng)
+            if (evaluated := self.pool.evaluate(chosen)) is not None:
+                self.values.append(evaluated)
+            if (pilot := self._draw(size - len(chosen))) is not None:
+                self._improve(pilot, int(1.5 * size))
 
-    def _improve(self, size: float, from_draws: float) -> bool:
-        chosen = self.train.equal(int(size * from_draws), self.rng)
-        if (evaluated := self.pool.evaluate(chosen)) is not None:
-            self.values.append(evaluated)
-        if size < 50 or self._draw(size - len(chosen)) is None:
-            return False
-        density = self._restructured() or self.density
-        known = Candidates.join(self.values)[-max(int(1.5 * size), MOST_VALUES // 2) :]
-        # Pilots from the heavy tail, and from poorer fits, may lie where nothing matters.
-        log_q0, log_posterior = density.log_prob(known.points), known.log_posterior
-        reach = 8 + 3 * np.sqrt(density.ndim)
+    def _improve(self, pilot: Candidates, n_values: int = 0) -> None:
+        self._restructure(0 if self.repaired and self.variance > 1 else 1.5 * self.train.size)
+        count = max(n_values, int(1.5 * len(pilot)), MOST_VALUES // 2)
+        known = self._relevant(Candidates.join(self.values)[-count:])
+        if len(known) > 50 and np.isfinite(known.log_posterior).mean() > 0.3:
+            density, left = refine(self.density, known.points, known.log_posterior)
+            self.offer(replace(density, tail=float(np.clip(0.1 * left, THINNEST_TAIL, 0.05))))
+
+    def leap(self) -> None:
+        """If q0 is far off, offer Laplace's approximation, which small steps would not reach."""
+        if self.variance < LOST or self.logz == -np.inf or self.density.ndim > peaks.MAX_NDIM:
+            return
+        known = Candidates.join(self.values)
+        frame = peaks.Frame.of(self.density.components[self.density.weights.argmax()], self.rng)
+        with suppress(peaks.NoPeak):
+            with self.pool.limited(calls=self.pool.calls_left / 2):
+                frame = peaks.summit(self.pool, frame, known.points[known.log_posterior.argmax()])
+            if self.offer(frame.density(self.layers, self.rng)):
+                self.drawn, self.values, self.repaired = self.drawn[-1:], self.values[-1:], True
+
+    def _relevant(self, known: Candidates) -> Candidates:
+        """Pilots from the heavy tail, and from poorer fits, may lie where nothing matters."""
+        log_q0, log_posterior = self.density.log_prob(known.points), known.log_posterior
+        reach = 8 + 3 * np.sqrt(self.density.ndim)
         near = (log_q0 > np.median(log_q0) - reach) | (log_posterior > np.median(log_posterior))
-        useful = near & (log_q0 > -np.inf)
-        if np.isfinite(log_posterior[useful]).mean() < 0.3:
-            return False
-        density, left = refine(density, known.points[useful], log_posterior[useful])
-        self.adopt(replace(density, tail=float(np.clip(0.1 * left, THINNEST_TAIL, 0.05))))
-        return True
+        return known[near & (log_q0 > -np.inf)]
 
-    def _restructured(self) -> Density | None:
-        """A fit from scratch to the weighted pilots, once they are worth more than the draws."""
+    def _restructure(self, worth: float) -> bool:
+        """Offer a fit from scratch to the weighted pilots, if they are worth that many draws."""
         pilots = [pilot for pilot in self.drawn if pilot.log_psi.max() > -np.inf]
-        if not pilots:
-            return None
+        if not pilots or self.pool.out_of_time:
+            return False
         weights = [np.minimum(normalise(p.log_psi), len(p) ** -0.5) for p in pilots]
         pooled = np.concatenate([w / w.sum() * effective_size(w) for w in weights])
-        worth = 0 if self.repaired and self.variance > 1 else 1.5 * self.train.size
         if effective_size(pooled) < max(min(worth, 4000), 50 + 15 * self.density.ndim):
-            return None
-        self.train, held = split(condense(Candidates.join(pilots).points, pooled))
-        return self.layers.fit(self.train, held)
+            return False
+        train, held = split(condense(Candidates.join(pilots).points, pooled))
+        if better := self.offer(self.layers.fit(train, held)):
+            self.train = train
+        return better
 
     def _draw(self, size: float) -> Candidates | None:
         if size < 16:

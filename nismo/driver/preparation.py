@@ -1,28 +1,35 @@
 """Everything that `evidence` does before it freezes q0."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nismo import checks
+from nismo.arrays import Array, effective_size
 from nismo.candidates import Candidates
-from nismo.driver.explore import Exploration, Prior
+from nismo.driver.explore import Exploration, NothingFound, Prior
 from nismo.driver.pilots import Pilots
 from nismo.driver.search import take_in_missed
+from nismo.driver.tails import widen
 from nismo.errors import ModelError
 from nismo.morph.layered import Layers
 from nismo.morph.proposal import HELD_OUT, MorphProposal
-from nismo.morph.training import Sample, split
+from nismo.morph.training import Sample, condense, split
 from nismo.parallel.pool import Pool
 from nismo.parallel.session import probe
 from nismo.progress import Reporter
-from nismo.result import Check
+from nismo.proposal import Proposal
+from nismo.result import Check, NISMOResult
 from nismo.sampler import CHECKED_DRAWS
 from nismo.storage import Record
 
-POOR = 10.0  # a variance of Psi / Z past which pilots alone no longer find the posterior
+POOR = 3.0  # a variance of Psi / Z past which pilots alone may not find all of the posterior
+HOPELESS = 100.0  # and one past which rejection cannot reach its bulk
+SUBSTANTIAL = 0.015  # a missed share of Z that calls for a new fit
+WIDENINGS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,7 @@ class Prepared(Record):
     n_calls: int
     checks: Mapping[str, Check]
     info: Mapping[str, Any]
+    revision: int = 0
 
 
 def prepare_q0(
@@ -70,28 +78,100 @@ def prepare_q0(
     with pool.limited(calls=0.6 * pool.calls_left):
         pilots = Pilots(pool, layers, train, target, rng, report)
         pilots.adopt(layers.fit(train, held), held_out)
+        doubted = pilots.few
+        if explored is None:
+            pilots.leap()
         pilots.repair()
-        if pilots.variance > POOR and pilots.logz > -np.inf and pool.calls_left > 4_000:
-            with pool.limited(calls=min(0.8 * pool.calls_left, 1e6)):
-                rescue = Exploration(pool, pilots.density, layers, rng, report)
-                sample = rescue.run()
-            if rescue.beta == 1:
-                pilots.start_over(sample)
-                pilots.repair()
+        if explored is None and (doubted or pilots.repaired or pilots.variance > POOR):
+            explored = _rescue(pilots, doubted or pilots.repaired)
         before = pool.n_calls
         n_found = take_in_missed(pilots, held_out, explored.notable if explored else [])
         calls["search"] = pool.n_calls - before
-        pilots.repair()
-        pilots.polish()
+        if n_found and explored is None:
+            pilots.repair()
+            # Where several modes were missed, a few climbs will not find them all.
+            if explored := _rescue(pilots, doubted=True, tolerated=POOR * (n_found == 1)):
+                n_found += take_in_missed(pilots, held_out, explored.notable)
+        if _finish(pilots) and explored is None and _rescue(pilots, True, tolerated=0.1):
+            _finish(pilots)
     calls["pilots"] = pool.n_calls - sum(calls.values())
 
     return Prepared(
-        q0=MorphProposal(pilots.density, pool.model.parameter_names, kept),
-        scheme="sobol_morph" if pilots.variance < 10 * POOR else "en-rwalk",
-        variance=pilots.variance,
+        **_outcome(pilots, kept),
         held_out=held_out,
-        faithful=explored is None and not pilots.repaired,
-        n_calls=pool.n_calls,
+        faithful=not calls["exploration"] and not pilots.repaired,
         checks=found,
         info={"calls": calls, "modes_found": n_found, "repaired": pilots.repaired},
     )
+
+
+def revise_q0(
+    pool: Pool,
+    prepared: Prepared,
+    result: NISMOResult,
+    layers: Layers,
+    target: float,
+    rng: np.random.Generator,
+    report: Reporter,
+) -> Prepared:
+    """A new q0 from a last stage that went badly, whose calls then count as pilots."""
+    record, weights = result.candidates, result.posterior_weights
+    # The largest weights mark what q0 lacks; capped, they still leave a sample to fit.
+    sample = condense(record.points, np.minimum(weights, np.sort(weights)[-20:][0]))
+    with pool.limited(calls=0.6 * pool.calls_left):
+        pilots = Pilots(pool, layers, sample, target, rng, report, repaired=True)
+        pilots.adopt(prepared.q0.density)
+        pilots.logz, pilots.variance = result.logz, len(record) / result.ess + 1
+        if effective_size(sample.weights) < 10 or not pilots.start_over(sample):
+            _rescue(pilots, doubted=True)
+        _finish(pilots)
+    calls = prepared.info["calls"]
+    calls = {**calls, "pilots": calls["pilots"] + pool.n_calls - prepared.n_calls}
+    return replace(
+        prepared,
+        **_outcome(pilots, prepared.q0.held_out),
+        faithful=False,
+        info={**prepared.info, "calls": calls, "repaired": True},
+        revision=prepared.revision + 1,
+    )
+
+
+def _rescue(pilots: Pilots, doubted: bool, tolerated: float = POOR) -> Exploration | None:
+    """Temper to the posterior if q0 is still poor: from the prior if the draws were misleading."""
+    pool = pilots.pool
+    references: list[tuple[Proposal, float]] = [(replace(pilots.density, tail=0.2), tolerated)]
+    if doubted and pool.model.prior_transform is not None:
+        references.insert(0, (Prior(pool.model), min(tolerated, 0.5)))
+    for reference, least in references:
+        if pilots.variance < least or pool.calls_left < 10_000 or pool.out_of_time:
+            continue
+        with pool.limited(calls=min(0.7 * pool.calls_left, 1e6)), suppress(NothingFound):
+            rescue = Exploration(pool, reference, pilots.layers, pilots.rng, pilots.report)
+            sample = rescue.run()
+            if rescue.beta == 1 and pilots.start_over(sample):
+                pilots.repaired = True
+                return rescue
+    return None
+
+
+def _finish(pilots: Pilots) -> bool:
+    """Improve q0 and guard its tails; say whether the draws proved to be cut short."""
+    cut_short = False
+    for _ in range(WIDENINGS):
+        pilots.repair()
+        pilots.polish()
+        if widen(pilots) < SUBSTANTIAL:
+            break
+        pilots.repaired = cut_short = True
+        if not pilots.refit():
+            break
+    return cut_short
+
+
+def _outcome(pilots: Pilots, held_out: Array) -> dict[str, Any]:
+    return {
+        "q0": MorphProposal(pilots.density, pilots.pool.model.parameter_names, held_out),
+        "scheme": "sobol_morph" if pilots.variance < HOPELESS else "en-rwalk",
+        "variance": pilots.variance,
+        "n_calls": pilots.pool.n_calls,
+    }

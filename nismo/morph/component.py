@@ -1,7 +1,7 @@
 """One mode's density: axes, an optional triangular map, then a product of blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,11 +40,8 @@ class Component(Record):
 
     def log_prob(self, x: Array, tail: float) -> Array:
         """The log density, a share ``tail`` of whose residuals follow a Student-t."""
-        r, log_jacobian = self.axes.forward(x)
-        if self.triangular is not None:
-            r, log_det = self.triangular.forward(r)
-            log_jacobian += log_det
-        bulk = sum((block.log_prob(r) for block in self.blocks), np.log1p(-tail))
+        r, log_jacobian = self.forward(x)
+        bulk = self.log_bulk(r) + np.log1p(-tail)
         if tail:
             bulk = np.logaddexp(bulk, student_log_prob(r) + np.log(tail))
         if self.axes.bounded:
@@ -53,10 +50,37 @@ class Component(Record):
 
     def transform(self, u: Array, heavy: Array) -> Array:
         """Map ``ndim + 1`` uniforms a row to points; ``heavy`` marks rows for the Student-t."""
-        spare, u = u[:, 0], u[:, 1:]
-        r = np.empty(u.shape)
-        for block in self.blocks:
-            r[:, block.columns] = block.transform(u[:, block.columns], spare)
+        r = self.residuals(u)
         if heavy.any():
-            r[heavy] = student_transform(u[heavy], spare[heavy])
+            r[heavy] = student_transform(u[heavy, 1:], u[heavy, 0])
+        return self.inverse(r)
+
+    def residuals(self, u: Array) -> Array:
+        """Map ``ndim + 1`` uniforms a row to draws of the blocks."""
+        r = np.empty((len(u), u.shape[1] - 1))
+        for block in self.blocks:
+            r[:, block.columns] = block.transform(u[:, 1 + block.columns], u[:, 0])
+        return r
+
+    def log_bulk(self, r: Array) -> Array:
+        """The blocks' log density of residuals."""
+        first, *others = (block.log_prob(r) for block in self.blocks)
+        return sum(others, first)
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        """The residuals, and the log Jacobian."""
+        r, log_jacobian = self.axes.forward(x)
+        if self.triangular is not None:
+            r, log_det = self.triangular.forward(r)
+            log_jacobian += log_det
+        return r, log_jacobian
+
+    def inverse(self, r: Array) -> Array:
         return self.axes.inverse(r if self.triangular is None else self.triangular.inverse(r))
+
+    def widened(self, axis: int, factor: float) -> "Component":
+        """The same with one residual spread wider; the axes that depend on it follow."""
+        assert self.triangular is not None
+        coefficients, key = self.triangular.coefficients(), (1, int(axis), 0, 0)
+        coefficients[key] = coefficients.get(key, 0.0) + float(np.log(factor))
+        return replace(self, triangular=Triangular.from_terms(self.triangular.basis, coefficients))

@@ -13,7 +13,7 @@ class Screen:
 
     def __init__(self, v: Array) -> None:
         self.rows = slice(None, None, -(-v.shape[1] // ROWS))
-        v = v[:, self.rows]
+        v = np.clip(v[:, self.rows], -1e3, 1e3)  # so that fourth powers fit in single precision
         values = evaluate_atoms(v, atom(0) + np.arange(len(v) * KINDS)).reshape(len(v), KINDS, -1)
         values -= values.mean(axis=2, keepdims=True)
         line = values[:, :1] / (values[:, :1].std(axis=2, keepdims=True) + 1e-12)

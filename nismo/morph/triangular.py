@@ -81,6 +81,12 @@ class Triangular(Record):
             for part, axis, k in np.argwhere(matrices).tolist()
         }
 
+    def influence(self) -> Array:
+        """For each axis, how many others' scales depend on it."""
+        axes = axis_of(self.terms[:, 0])
+        reads = axes[:, None] == np.arange(len(self.basis))
+        return np.count_nonzero((self.log_scale != 0) @ reads, axis=0)
+
     def residuals(self, y: Array) -> tuple[Array, Array, Array]:
         """The coordinates, residuals and log scales, each with one row an axis."""
         v = self.basis @ y.T

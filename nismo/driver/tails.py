@@ -1,0 +1,61 @@
+"""Probe past the edge of q0 along each of its axes, and widen it where the posterior goes on.
+
+A chain that never entered a funnel's neck, or a long tail, looks perfect from inside: neither
+pilots nor held-out draws go there.
+"""
+
+import numpy as np
+
+from nismo.arrays import LOG_2PI, Array, normalise
+from nismo.driver.pilots import Pilots
+from nismo.morph.component import Component
+from nismo.morph.density import Density
+
+EDGE = 0.002  # the share of a component that lies past each edge
+STRIDE = 0.7  # the mean distance of a probe from the edge, in standard deviations
+THIN = 1.5  # a log of Psi / Z from which a probe counts as lacking in q0
+MOST_ADDED = 4
+
+
+def widen(pilots: Pilots) -> float:
+    """Add a wider copy of a component for each axis that is too thin; return the mass at stake."""
+    density, found = pilots.density, []
+    sides = np.arange(2 * density.ndim)
+    repeats = int(np.clip(120 / len(sides), 2, 6))
+    cost = repeats * len(sides)
+    probed = int(min(max(300 / cost, 2), pilots.pool.calls_left / (4 * cost)))
+    least = max(0.2 * min(pilots.target, 0.01), EDGE / 2)
+    for k in np.argsort(-density.weights, kind="stable")[: probed * (pilots.logz > -np.inf)]:
+        component = density.components[k]
+        mass = _lacking(pilots, component, sides, repeats)
+        # Among many noisy probes some are high by chance, so the suspects are probed again.
+        suspects = np.argsort(-mass)[: min(np.count_nonzero(mass > least), 2 * MOST_ADDED)]
+        if len(suspects):
+            mass = np.bincount(suspects // 2, _lacking(pilots, component, suspects, 20))
+            found += [(mass[axis], k, axis) for axis in np.flatnonzero(mass > least)]
+    if not (found := sorted(found, reverse=True)[:MOST_ADDED]):
+        return 0.0
+    masses = np.array([mass for mass, *_ in found])
+    wider = (density.components[k].widened(axis, 2.2) for _, k, axis in found)
+    weights = normalise(np.log(np.append(density.weights, np.minimum(8 * masses, 1 / len(found)))))
+    pilots.density = Density((*density.components, *wider), weights, density.tail)
+    return float(masses.sum())
+
+
+def _lacking(pilots: Pilots, component: Component, sides: Array, repeats: int) -> Array:
+    """The share of Z that q0 lacks past each edge; side ``2 * i`` is the low end of axis ``i``."""
+    axes, high = np.divmod(np.repeat(sides, repeats), 2)
+    rows, rng = np.arange(len(axes)), pilots.rng
+    r = component.residuals(rng.random((len(axes) + 2_000, pilots.density.ndim + 1)))
+    edges, r = np.quantile(r, [EDGE, 1 - EDGE], axis=0), r[: len(axes)]
+    # The density of the other residuals, taking the probed one to be about normal.
+    log_others = component.log_bulk(r) + 0.5 * (np.minimum(r[rows, axes] ** 2, 6) + LOG_2PI)
+    depth = -np.log1p(-(rows % repeats + rng.random(len(rows))) / repeats)
+    r[rows, axes] = edges[high, axes] + (2 * high - 1) * STRIDE * depth
+    x = component.inverse(r)
+    seen = pilots.pool.evaluate(x, pilots.density.log_prob(x))
+    if seen is None or len(seen) < len(x):
+        return np.zeros(len(sides))
+    log_probe = component.forward(x)[1] + log_others - depth - np.log(STRIDE)
+    mass = np.exp(np.minimum(seen.log_posterior - log_probe - pilots.logz, 0))
+    return (mass * (seen.log_psi > pilots.logz + THIN)).reshape(-1, repeats).mean(axis=1)
