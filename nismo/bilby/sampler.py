@@ -21,8 +21,8 @@ SIGNALS = [getattr(signal, s) for s in ("SIGTERM", "SIGINT", "SIGALRM") if hasat
 class Nismo(base.NestedSampler):  # type: ignore[name-defined]
     """NISMO, from the prior.
 
-    Parameters
-    ----------
+    Other Parameters
+    ----------------
     logzerr
         The error of the log evidence at which to stop.
     max_likelihood_calls

@@ -181,12 +181,12 @@ def test_awkward_priors_are_taken_as_they_are(prior):
 
 
 def test_both_signs_of_a_symmetric_prior_count():
-    class Flat(bilby.Likelihood):
+    class Mirrored(bilby.Likelihood):
         def log_likelihood(self, parameters=None):
-            return 0.0
+            return known.log_normal(np.log(abs(parameters["a"])), np.log(5), 0.1)
 
-    priors = {"a": P.SymmetricLogUniform(1, 10)}
-    known.assert_evidence(nismo.bilby.evidence(None, Flat(), priors, rng=1), 0.0)
+    found = nismo.bilby.evidence(None, Mirrored(), {"a": P.SymmetricLogUniform(1, 10)}, rng=1)
+    known.assert_evidence(found, -np.log(np.log(10)))
 
 
 def test_a_joint_mixture_is_refused():
