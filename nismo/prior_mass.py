@@ -1,9 +1,8 @@
 """Integrate the prior, where that can be done without the likelihood."""
 
 import numpy as np
-from scipy import special
 
-from nismo.arrays import Array, log_sum_exp
+from nismo.arrays import Array, log_sum_exp, normalise
 from nismo.model import CallableModel
 
 NODES = 128
@@ -67,49 +66,46 @@ def find_edges(model: CallableModel, points: Array) -> Array:
 
 def _by_transform(model: CallableModel) -> tuple[float, float] | None:
     """If the transform draws from the prior, density times Jacobian is its mass everywhere."""
-    ndim, step = model.ndim, 1e-6
+    ndim, step = model.ndim, 1e-4
     u = np.random.default_rng(0).uniform(0.1, 0.9, (5, ndim))
     shifted = u[:, None, None] + step * np.array([1, -1])[:, None, None] * np.eye(ndim)
     x = model.transform(shifted.reshape(-1, ndim)).reshape(len(u), 2, ndim, ndim)
     jacobian = (x[:, 0] - x[:, 1]) / (2 * step)
     values = np.linalg.slogdet(jacobian)[1] + model.log_prior(model.transform(u))
-    # Constraints and sorting transforms break that identity.
-    separable = not np.any(jacobian * (1 - np.eye(ndim)))
-    if (
-        not np.isfinite(values).all()
-        or np.ptp(values) > 1e-3
-        or (values[0] > 0.01 and not separable)
-    ):
+    # Constraints and sorting transforms raise that product, so only a deficit is certain.
+    if not np.isfinite(values).all() or np.ptp(values) > 1e-3 or values[0] > 0.01:
         return None
-    return (float(values.mean()), 0.0) if values[0] < 0.01 else None
+    rounding = np.spacing(np.abs(x)).max(axis=(1, 2)) / np.abs(x[:, 0] - x[:, 1]).max(axis=1)
+    return float(values.mean()), float(rounding.sum(axis=1).max())
 
 
 def _by_axes(model: CallableModel, points: Array) -> tuple[float, float] | None:
     """A prior that is a product over the axes is integrated along each."""
-    centre, bounds = points[0], find_edges(model, points[:5])
-    width = np.ptp(points, axis=0)
-    t = (np.arange(NODES) + 0.5) / NODES
+    centre, bounds, width = points[0], find_edges(model, points[:5]), np.ptp(points, axis=0)
     level, total, error = model.log_prior(centre[None])[0], 0.0, 0.0
-    mixed, expected = np.tile(centre, (NODES, 1)), np.full(NODES, level)
-    for i, (low, high) in enumerate(bounds):
-        # Nodes spread geometrically from the centre, and crowd towards finite ends.
-        ends = np.clip(np.arcsinh((bounds[i] - centre[i]) / width[i]), -WIDEST, WIDEST)
-        warp = np.arcsinh(ends / 4)
-        bent = special.betainc(2, 2, t) if np.isfinite([low, high]).any() else t
-        slope = 6 * t * (1 - t) if np.isfinite([low, high]).any() else 1.0
-        w = warp[0] + (warp[1] - warp[0]) * bent
-        log_dx = np.log(
-            width[i] * np.cosh(4 * np.sinh(w)) * 4 * np.cosh(w) * np.ptp(warp) * slope / NODES
-        )
+    # Points that mix nodes from every axis test that the prior, and its support, are products.
+    n_mixed, rng = NODES + 12 * model.ndim, np.random.default_rng(0)
+    mixed, expected = np.empty((n_mixed, model.ndim)), np.full(n_mixed, level)
+    for i in range(model.ndim):
         line = np.tile(centre, (NODES, 1))
-        line[:, i] = centre[i] + width[i] * np.sinh(4 * np.sinh(w))
+        line[:, i], log_dx = _nodes(centre[i], width[i], bounds[i])
         values = model.log_prior(line) - level
-        halves = [log_sum_exp((values + log_dx)[k::2]) + np.log(2) for k in (0, 1)]
-        total, error = total + np.logaddexp(*halves) - np.log(2), error + abs(halves[0] - halves[1])
-        # Points that mix draws from every axis's line test that the prior is a product.
-        mass = np.exp(values + log_dx - (values + log_dx).max())
-        picks = np.random.default_rng(i).choice(NODES, NODES, p=mass / mass.sum())
+        halves = [log_sum_exp((values + log_dx)[k::2]) for k in (0, 1)]
+        total, error = total + np.logaddexp(*halves), error + abs(halves[0] - halves[1])
+        picks = rng.choice(NODES, n_mixed, p=normalise(values + log_dx))
+        picks[i :: model.ndim] = rng.integers(NODES, size=len(picks[i :: model.ndim]))
         mixed[:, i], expected = line[picks, i], expected + values[picks]
-    if not np.allclose(model.log_prior(mixed), expected, rtol=1e-6, atol=1e-4):
+    found = np.maximum(model.log_prior(mixed), -500 + level)
+    if not np.allclose(found, np.maximum(expected, -500 + level), rtol=1e-6, atol=1e-4):
         return None
     return (float(level + total), float(error)) if np.isfinite(total + error) else None
+
+
+def _nodes(centre: float, width: float, bounds: Array) -> tuple[Array, Array]:
+    """Nodes that spread geometrically from the centre and crowd to finite ends; their log steps."""
+    t = (np.arange(NODES) + 0.5) / NODES
+    warp = np.arcsinh(np.clip(np.arcsinh((bounds - centre) / width), -WIDEST, WIDEST) / 4)
+    bent, slope = (t * t * (3 - 2 * t), 6 * t * (1 - t)) if np.isfinite(bounds).any() else (t, 1)
+    w = warp[0] + np.ptp(warp) * bent
+    steps = width * np.cosh(4 * np.sinh(w)) * 4 * np.cosh(w) * np.ptp(warp) * slope / NODES
+    return centre + width * np.sinh(4 * np.sinh(w)), np.log(steps)

@@ -34,6 +34,7 @@ class FrozenDict(dict[str, Any]):
 
 def freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        value = value.view()  # the caller's own array stays writeable
         value.setflags(write=False)
     elif isinstance(value, dict):
         return FrozenDict({key: freeze(item) for key, item in value.items()})

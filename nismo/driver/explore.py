@@ -26,6 +26,7 @@ from nismo.schemes.moves import DifferentialEvolution, Independent, Move
 
 KEPT = 0.35  # the share of its effective size that the population keeps at each step
 RENEWED = 0.75  # the share of particles to replace at each step
+POOR_RATE = 0.35  # of accepted Morph proposals, below which a better fit is sought
 LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
 MAX_STEPS = 400
 MAX_FIRST_DRAWS = 1_000_000
@@ -82,7 +83,7 @@ class Exploration:
     beta: float = 0.0
     logz: float = 0.0
     scale: float = 0.7  # of the local moves
-    acceptance: float = 1.0  # of the Morph's last proposals
+    curved: bool = False  # whether a thorough fit has proved much better than a quick one
     n_modes: int = 1
     morph: Density = field(init=False)
     notable: list[Candidates] = field(default_factory=list)  # starting points for the search
@@ -169,41 +170,40 @@ class Exploration:
                 high = middle
         return float(np.exp(low))
 
-    def _fit(self, points: Array, weights: Array, thorough: bool) -> Density:
+    def _fit(self, points: Array, weights: Array, thorough: bool) -> None:
         order = self.rng.permutation(len(points))
         sample = condense(points[order], weights[order])
-        density = self.layers.fit(*split(sample)) if thorough else self.layers.quick(sample)
-        self.n_modes = len(density.weights)
-        return density
+        self.morph = self.layers.fit(*split(sample)) if thorough else self.layers.quick(sample)
+        self.n_modes = len(self.morph.weights)
 
-    def _renew(self, particles: Candidates, weights: Array, thorough: bool = False) -> Candidates:
+    def _renew(self, old: Candidates, weights: Array, thorough: bool) -> Candidates:
         """Resample, then move until most particles are new."""
-        self.morph = self._fit(particles.points, weights, thorough or self.acceptance < 0.25)
-        fresh = Independent(self.morph)
-        particles = particles[systematic(weights, self.size, self.rng.random())]
-        ndim, renewed = self.reference.ndim, np.zeros(len(particles))
-        rates: list[float] = []
-        for sweep in range(12 + 2 * ndim):
+        thorough |= self.curved
+        self._fit(old.points, weights, thorough)
+        particles = old[systematic(weights, self.size, self.rng.random())]
+        ndim, renewed, rate = self.reference.ndim, np.zeros(len(particles)), 1.0
+        for sweep in range(1, 12 + ndim):
             # Local moves reach what the Morph misses, and take over where it fits badly.
-            local = sweep % 3 == 2 if not rates or rates[-1] > 0.05 else sweep % 4 != 3
-            move = DifferentialEvolution(particles.points, self.scale) if local else fresh
-            particles, moved = self._sweep(particles, move)
-            renewed += moved * (min(1, 2 / ndim) if local else 1)
-            if local:
-                self.scale = float(
-                    np.clip(self.scale * (moved.mean() / 0.25 + 0.1) ** 0.5, 1e-3, 2)
-                )
+            if sweep % 4 == 0 if rate > 0.05 else sweep % 3 != 0:
+                move = DifferentialEvolution(particles.points, self.scale)
+                particles, moved = self._sweep(particles, move)
+                self.scale = float(np.clip(self.scale * (4 * moved.mean() + 0.1) ** 0.5, 1e-3, 2))
+                renewed += moved * min(1, 2 / ndim)
             else:
-                rates.append(float(moved.mean()))
+                particles, moved = self._sweep(particles, Independent(self.morph))
+                self.curved |= thorough and sweep == 2 and moved.mean() > 1.3 * rate
+                rate = float(moved.mean())
+                renewed += moved
             if np.minimum(renewed, 1).mean() > RENEWED or not self._can_afford():
                 break
+            if sweep == 1 and rate < POOR_RATE and not thorough:
+                self._fit(old.points, weights, thorough := True)
+            elif sweep % 5 == 0 and rate < POOR_RATE / 2:
+                self._fit(particles.points, np.ones(len(particles)), thorough)
         main = self.morph.components[self.morph.weights.argmax()]
-        if main.triangular is not None and (influence := main.triangular.influence()).max() > 1:
-            wanted = np.flatnonzero(influence > 1)
+        if main.triangular is not None and (leads := main.triangular.influence() > 1).any():
             for _ in range(2):
-                particles = self._sweep(particles, Slide(main, wanted))[0]
-        # A thorough fit is tried again without the cheap one until it has room to spare.
-        self.acceptance = rates[0] - 0.2 * (self.acceptance < 0.25)
+                particles = self._sweep(particles, Slide(main, np.flatnonzero(leads)))[0]
         return particles
 
     def _sweep(self, particles: Candidates, move: Move) -> tuple[Candidates, Array]:

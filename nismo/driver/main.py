@@ -23,7 +23,7 @@ from nismo.prior_mass import find_edges
 from nismo.progress import ProgressOption, Reporter, reporter
 from nismo.result import NISMOResult
 from nismo.sampler import NISMOSampler
-from nismo.stopping import make_policy
+from nismo.stopping import LogZError, StoppingPolicy
 
 MIN_CALLS = 50
 ATTEMPTS = 3  # at the last stage
@@ -195,11 +195,14 @@ def _sample(
         patience = min(patience, PATIENCE)
     revisable = prepared.revision < ATTEMPTS - 1
     on_trial = revisable and patience < min(limit, pool.calls_left / 3)
+    # A user with no draws wants a posterior too; this many iterations take about 2,000 draws.
+    plenty = "explored" in prepared.checks and pool.calls_left > 5_000
+    policy = StoppingPolicy([LogZError(target)], min_iterations=450 * plenty)
     sampler = NISMOSampler(pool.model, prepared.q0, proposal_scheme=prepared.scheme)
     with pool.limited(calls=patience if on_trial else limit):
         # The checkpoint files each batch under its stage, which must therefore name the q0.
         key = storage.digest(prepared.q0.density)[:16]
-        result = sampler.run_in(pool, rng, make_policy(None, target, None), report, key)
+        result = sampler.run_in(pool, rng, policy, report, key)
     spent = result.termination_reason == "max_likelihood_calls"
     time_left = pool.seconds_left > 0 and pool.calls_left > result.n_likelihood_calls
     if revisable and time_left and result.logz > -np.inf:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nismo.morph.density import Density
 
 NEGLIGIBLE = -10.0  # the log of a share of Z
 MOST_PEAKS = 64
+MOST_CLIMBS = 150
 
 
 def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[Candidates]) -> int:
@@ -33,14 +35,16 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
         known = Candidates.join(seen)
         seen = [known[known.log_posterior - density.log_prob(known.points) > pilots.logz + 6]]
 
-    logz, found, end = pilots.logz, 0, pool.n_calls + allowance
-    for start, frame in _starts(Candidates.join(seen), density, logz, pilots.rng):
+    logz, found, known = pilots.logz, 0, _familiar(density, pilots.rng)
+    end = pool.n_calls + allowance
+    starts = _starts(Candidates.join(seen), density, logz, pilots.rng)
+    for start, frame in islice(starts, MOST_CLIMBS):
         if pool.n_calls >= end or found >= MOST_PEAKS:
             break
         before = pool.n_calls
         try:
             with pool.limited(calls=0.3 * pool.calls_left):
-                new, mass = _peak(pilots, frame, start, density, logz, before + allowance / 4)
+                new, mass = _peak(pilots, frame, start, density, logz, known, allowance / 4)
         except NoPeak:
             continue
         masses = np.append(np.log(density.weights) + logz, mass)
@@ -49,11 +53,18 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
         components = (*density.components, *new.components)
         density = Density(components, weights / weights.sum(), density.tail)
         logz, found = float(log_sum_exp(masses)), found + 1
+        known = _familiar(density, pilots.rng)
         end += pool.n_calls - before + allowance  # where one was missed, so may others be
     if found:
         pilots.repaired, pilots.drawn = True, []
         pilots.adopt(density)
     return found
+
+
+def _familiar(density: Density, rng: np.random.Generator) -> float:
+    """The log q0 above which a climb is on known ground."""
+    bulk = replace(density, tail=1e-12)
+    return float(np.quantile(bulk.log_prob(bulk.sample(200, rng)), 0.02))
 
 
 def _starts(
@@ -74,11 +85,16 @@ def _starts(
 
 
 def _peak(
-    pilots: Pilots, frame: Frame, start: Array, density: Density, logz: float, patience: float
+    pilots: Pilots,
+    frame: Frame,
+    start: Array,
+    density: Density,
+    logz: float,
+    known: float,
+    share: float,
 ) -> tuple[Density, float]:
     """A density for the peak above ``start``, and the log of the mass there that q0 lacks."""
-    pool, rng, bulk = pilots.pool, pilots.rng, replace(density, tail=1e-12)
-    known = np.quantile(bulk.log_prob(bulk.sample(100, rng)), 0.02)
+    pool, rng, patience = pilots.pool, pilots.rng, pilots.pool.n_calls + share
 
     def heading_home(x: Array) -> bool:
         """Once its share of calls is spent, a climb goes on only behind a valley."""
