@@ -93,7 +93,7 @@ class Key:
 
     def _apply(self, method: str, values: Array, sample: Sample) -> Array:
         function, known = getattr(self.law, method), {**self.fixed, **sample}
-        given = {name: known[name] for name in self.needs}
+        given: dict[str, Any] = {name: known[name] for name in self.needs}
         with np.errstate(all="ignore"):
             try:
                 return np.broadcast_to(np.asarray(function(values, **given), float), values.shape)

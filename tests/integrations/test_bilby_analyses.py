@@ -134,6 +134,10 @@ def test_a_conditional_prior():
     )
     found = model.log_prior(np.array([[4.0, 8], [3, 2], [1, 2], [1, -1]]))
     np.testing.assert_allclose(found, [-np.log(80), -np.inf, -np.log(20), -np.inf])
+    # The peak at (5, 5) is cut in half by b < a, and the prior's density is 1 / (10 a).
+    x = np.linspace(1, 9, 2001)
+    exact = np.log(np.mean(8 * stats.norm.pdf(x, 5, 0.5) * stats.norm.cdf(x, 5, 0.5) / (10 * x)))
+    known.assert_evidence(nismo.evidence(model, rng=1), exact)
 
 
 def test_a_bounded_joint_prior_is_normalised():
@@ -221,6 +225,22 @@ def test_a_marginalised_parameter_is_not_sampled():
         nismo.bilby.to_model(likelihood, plain_priors())
 
 
+def test_marginalised_priors_that_a_run_put_back_are_held_fixed():
+    pytest.importorskip("lal")
+    start = 1126259642.0
+    detectors = bilby.gw.detector.InterferometerList(["H1"])
+    detectors.set_strain_data_from_zero_noise(64, 1, start)
+    waveform = bilby.gw.WaveformGenerator(1, 64, start, bilby.gw.source.sinegaussian)
+    put_back = {"phase": P.Uniform(0, 2 * np.pi), "geocent_time": P.Uniform(start, start + 1)}
+    priors = P.PriorDict({**put_back, "hrss": P.Uniform(0, 1e-21)})
+    likelihood = bilby.gw.GravitationalWaveTransient(
+        detectors, waveform, priors=priors, phase_marginalization=True, time_marginalization=True
+    )
+    model = nismo.bilby.to_model(likelihood, {**priors, **put_back})
+    assert model.parameter_names == ("hrss", "time_jitter")
+    assert model.log_likelihood_fn.fixed == {key: priors[key] for key in put_back}
+
+
 @pytest.mark.parametrize("use_ratio", [False, True])
 def test_as_a_sampler(use_ratio, tmp_path):
     run_sampler(Peak(), constrained_priors(), tmp_path, use_ratio=use_ratio, seed=1)
@@ -268,3 +288,11 @@ def test_npool_does_not_change_the_answer(tmp_path):
         for n in (1, 2)
     )
     assert one.log_evidence == two.log_evidence
+
+
+@pytest.mark.slow
+def test_error_bars_hold_under_a_constraint_through_the_peak():
+    runs = [nismo.bilby.evidence(None, Peak(), constrained_priors(), rng=s) for s in range(30)]
+    misses = np.array([(run.logz - CONSTRAINED_LOGZ) / run.logzerr for run in runs])
+    assert np.mean(np.abs(misses) < 2) >= 0.85
+    assert abs(misses.mean()) < 4 / np.sqrt(len(runs))

@@ -120,6 +120,13 @@ def test_vectors_count_from_zero_or_one(names, tmp_path):
     np.testing.assert_array_equal(flipped.points, FLAT[:, ::-1])
 
 
+def test_the_inference_data_of_arviz_before_1():
+    arviz = importorskip("arviz")
+    if not arviz.__version__.startswith("0."):
+        pytest.skip("ArviZ 1 has only the DataTree")
+    assert run(arviz.from_dict({"b": CHAINS[..., 1], "a": CHAINS[..., 0]})) == clean(False)
+
+
 def test_matrix_elements_are_matched_by_index():
     values = np.random.default_rng(0).normal(size=(50, 2, 3))
     found = read_draws({"m": values}, ["m[1, 0]", "m[0,2]"])
