@@ -1,6 +1,7 @@
 """What is particular to each JAX sampler's run. NumPy only, so a saved result loads without JAX."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nismo.arrays import Array
 from nismo.candidates import Candidates
@@ -55,6 +56,20 @@ class SmcInfo(Record):
     acceptance_rates: Array
 
 
+class DeadParticles(NamedTuple):
+    position: Array
+    logdensity: Array  # of the prior
+    loglikelihood: Array
+    loglikelihood_birth: Array  # NaN for a draw from the prior
+
+
+class DeadRun(NamedTuple):
+    """A finalised run, laid out as blackjax's ``NSInfo``, so ``blackjax.ns.utils`` can read it."""
+
+    particles: DeadParticles
+    update_info: None = None
+
+
 @dataclass(frozen=True, eq=False)
 class NestedSamplerInfo(Record):
     """The record of a nested slice sampling run.
@@ -63,13 +78,18 @@ class NestedSamplerInfo(Record):
     ----------
     log_evidence, log_evidence_err, ess
         The result's ``logz``, ``logzerr`` and ``ess``.
-    num_dead, dead
-        The dead points followed by the final live ones: their number, and their ``points``,
-        ``log_likelihood`` and ``birth`` contours.
+    num_dead, record
+        The dead points followed by the final live ones: their number, and the points themselves.
     """
 
     log_evidence: float
     log_evidence_err: float
     ess: float
     num_dead: int
-    dead: Candidates
+    record: Candidates
+
+    @property
+    def dead(self) -> DeadRun:
+        """The record under blackjax's names."""
+        run = self.record
+        return DeadRun(DeadParticles(run.points, run.log_prior, run.log_psi, run.birth))

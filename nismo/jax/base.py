@@ -11,6 +11,7 @@ import numpy as np
 from nismo import checks, validate
 from nismo.errors import InputError
 from nismo.jax.problem import VERSIONS, Problem
+from nismo.prior_mass import log_prior_mass
 from nismo.result import Check, NISMOResult
 
 
@@ -32,7 +33,12 @@ class BlackjaxSampler(Sampler):
 
     def run(self, key: Any, target: Any) -> NISMOResult:
         with jax.enable_x64(True):
-            result, found = self._sample(Problem(key, target))
+            problem = Problem(key, target)
+            result, found = self._sample(problem)
+        # Walks would leak out of a prior whose log_prob lacks the edges that its draws have.
+        has_evidence = result.success and np.isfinite(result.logz)
+        if has_evidence and (mass := log_prior_mass(problem.model, result.resample_equal(0, 16))):
+            found = {**found, "prior_mass": checks.prior_mass(*mass)}
         return checks.attach(result, found)
 
     @abstractmethod

@@ -59,7 +59,10 @@ class Density:
         if dim == 1:
             extra = extra - (u[1] ** 2 + LOG_2PI) / 2
         value = self.log_prior_fn(theta) + extra
-        return jnp.where((value > SENTINEL) & (value < jnp.inf), value, -jnp.inf), theta
+        inside = (value > SENTINEL) & (value < jnp.inf)
+        if self.bounded:  # far out, theta rounds to its bound, where a likelihood may be 0 * log(0)
+            inside &= jnp.all((theta > self.bounds[:, 0]) & (theta < self.bounds[:, 1]))
+        return jnp.where(inside, value, -jnp.inf), theta
 
 
 def _sides(bounds: Any, xp: Any) -> tuple[Any, Any, Any, Any]:

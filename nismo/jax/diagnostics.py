@@ -8,6 +8,7 @@ from nismo.arrays import Array
 from nismo.result import Check
 
 MOST_R_HAT = 1.05
+MOST_WALK_MEMORY = 0.15  # it would widen the scatter of log Z by about as much
 
 
 def split_r_hat(chains: Array) -> Array:
@@ -48,3 +49,19 @@ def rank_correlation(before: Array, after: Array) -> float:
     """Spearman's correlation; zero if either is constant."""
     a, b = (stats.rankdata(values) - (len(values) + 1) / 2 for values in (before, after))
     return float(a @ b / max(np.sqrt((a @ a) * (b @ b)), 1e-300))
+
+
+def walks_mixed(birth: Array, before: Array, after: Array) -> Check:
+    """Insertion ranks cannot tell a fresh point from a near copy of a live one. This can.
+
+    ``before`` and ``after`` are the log likelihoods at the two ends of each point's walk.
+    """
+    walked, ordered = ~np.isnan(birth), np.sort(after)
+    # The deaths since the contour, which have the same distribution at every stage of the run.
+    contour, *ends = (ordered.searchsorted(v[walked], "right") for v in (birth, before, after))
+    memory = rank_correlation(ends[0] - contour, ends[1] - contour)
+    finding = f"The likelihoods at the two ends of a walk have a rank correlation of {memory:.2f}."
+    remedy = "The error bar takes them to be independent: raise num_inner_steps."
+    return checks.verdict(
+        memory < MOST_WALK_MEMORY + 3 / np.sqrt(walked.sum()), memory, finding, remedy
+    )

@@ -27,11 +27,11 @@ def walk(
 ) -> tuple[Array, Array]:
     """``shape[0]`` draws a chain, ``shape[1]`` steps apart, and the step that they suggest."""
     n, thin = shape
-    keys = new_key(problem.rng)
-    output = _walk(problem.density, keys, positions, scale, length, step_size, np.full(n, thin))
-    path, highest, squares, refused = jax.device_get(output)
-    problem.refuse_faults(path, highest)
-    problem.n_calls += len(positions) * (moves.GRADIENTS["mclmc"] * n * thin + 1)
+    settings = positions, scale, length, step_size, np.full(n, thin)
+    output = moves.with_gradients(_walk, problem.density, new_key(problem.rng), *settings)
+    path, log_density, squares, refused = output
+    problem.refuse_faults(path, log_density)
+    problem.n_calls += len(positions) * (moves.MCLACHLAN.gradients * n * thin + 1)
     # The variance of the energy error grows as the sixth power of the step.
     variance = squares.mean(axis=0) / (thin * positions.shape[1]) + 1e-300
     most = np.where(refused.mean(axis=0) / thin > MOST_REFUSED, 0.7, 1.3)

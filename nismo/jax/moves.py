@@ -10,10 +10,21 @@ import numpy as np
 from blackjax.mcmc import integrators
 
 from nismo.arrays import Array
+from nismo.errors import ModelError
 from nismo.jax.density import Density
 from nismo.jax.problem import Problem
 
-GRADIENTS = {"mclmc": 2, "hmc": 1}  # in one step of each kernel's integrator
+
+class Kernel(NamedTuple):
+    """Isokinetic dynamics with one of blackjax's integrators, or else Hamiltonian dynamics."""
+
+    isokinetic: Any
+    gradients: int  # in one step
+
+
+MCLACHLAN = Kernel(integrators.isokinetic_mclachlan, 2)
+VERLET = Kernel(integrators.isokinetic_velocity_verlet, 1)
+HAMILTONIAN = Kernel(None, 1)
 
 
 class Plan(NamedTuple):
@@ -23,8 +34,11 @@ class Plan(NamedTuple):
     ----------
     factor, step_size
         Each group's square root of the inverse mass matrix, or its diagonal, and its step.
-    n_steps, jitter
-        Each move's number of steps, and the multiple of the step for each move and walker.
+    n_steps
+        Each move's number of steps.
+    jitter, local
+        The spread of the log of each walker's step about the group's, and whether that step is
+        also shorter where the density is steeper.
     gain, acceptance
         How fast each group's step adapts, and the acceptance rate that it aims at.
     climb
@@ -34,7 +48,8 @@ class Plan(NamedTuple):
     factor: Array
     step_size: Array
     n_steps: Array
-    jitter: Array
+    jitter: float
+    local: bool
     gain: float
     acceptance: float
     beta: float = 1.0
@@ -46,18 +61,39 @@ class Walk(NamedTuple):
 
     positions: Array
     log_density: Array
+    gradients: Array  # in preconditioned coordinates
     acceptance: Array
     step_sizes: Array
     log_likelihood: Array
 
 
-def walk(problem: Problem, kernel: str, positions: Array, plan: Plan) -> Walk:
-    normal = problem.rng.standard_normal((len(plan.n_steps), *positions.shape))
-    log_u = -problem.rng.standard_exponential(normal.shape[:-1])
-    done = Walk(*jax.device_get(_walk(kernel, problem.density, positions, plan, normal, log_u)))
+class _Noise(NamedTuple):
+    """Standard normals for the momentum and the step, and the log uniform of the test."""
+
+    momentum: Array
+    step: Array
+    log_u: Array
+
+
+def walk(problem: Problem, kernel: Kernel, positions: Array, plan: Plan) -> Walk:
+    rng, shape = problem.rng, (len(plan.n_steps), *positions.shape)
+    normal = rng.standard_normal
+    noise = _Noise(normal(shape), normal(shape[:-1]), -rng.standard_exponential(shape[:-1]))
+    done = Walk(*with_gradients(_walk, kernel, problem.density, positions, plan, noise))
     problem.refuse_faults(done.positions, done.log_density)
-    problem.n_calls += log_u[0].size * (GRADIENTS[kernel] * int(plan.n_steps.sum()) + 2)
+    problem.n_calls += done.log_likelihood.size * (kernel.gradients * int(plan.n_steps.sum()) + 2)
     return done
+
+
+def with_gradients(compiled: Callable[..., Any], *arguments: Any) -> Any:
+    """The output, as NumPy arrays, of compiled code that differentiates the target."""
+    try:
+        return jax.device_get(compiled(*arguments))
+    except (ValueError, NotImplementedError) as error:
+        raise ModelError(
+            "JAX could not differentiate the target, which this sampler needs. NestedSampler "
+            f"needs no gradient. JAX raised: {error}"
+        ) from error
 
 
 def whitened(density: Density, beta: Any, origin: Any, factor: Any) -> Callable[[Any], Any]:
@@ -71,54 +107,59 @@ def place(origin: Any, factor: Any, z: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _walk(kernel: str, density: Density, origins: Any, plan: Plan, normal: Any, log_u: Any) -> Any:
-    def group(origins: Any, factor: Any, step_size: Any, *noise: Any) -> Any:
+def _walk(kernel: Kernel, density: Density, origins: Any, plan: Plan, noise: _Noise) -> Any:
+    def group(origins: Any, factor: Any, step_size: Any, noise: _Noise) -> Any:
         def begin(origin: Any) -> Any:
             zero, log_density = jnp.zeros_like(origin), whitened(density, plan.beta, origin, factor)
             return integrators.new_integrator_state(log_density, zero, zero)
 
         def move(carry: Any, inputs: Any) -> Any:
-            (states, step_size), (n_steps, jitter, normal, log_u) = carry, inputs
+            (states, step_size), (n_steps, noise) = carry, inputs
+            now = plan._replace(step_size=step_size, n_steps=n_steps)
 
-            def one(origin: Any, *rest: Any) -> Any:
+            def one(origin: Any, state: Any, noise: _Noise) -> Any:
                 log_density = whitened(density, plan.beta, origin, factor)
-                return _transition(kernel, log_density, n_steps, plan.climb, *rest)
+                return _transition(kernel, log_density, now, state, noise)
 
-            states, rate = jax.vmap(one)(origins, states, step_size * jitter, normal, log_u)
+            states, rate = jax.vmap(one)(origins, states, noise)
             step_size *= jnp.exp(plan.gain * (rate.mean() - plan.acceptance))
-            record = place(origins, factor, states.position), states.logdensity, rate, step_size
+            positions = place(origins, factor, states.position)
+            record = positions, states.logdensity, states.logdensity_grad, rate, step_size
             return (states, step_size), record
 
         first = jax.vmap(begin)(origins), step_size
-        _, record = jax.lax.scan(move, first, (plan.n_steps, *noise))
+        _, record = jax.lax.scan(move, first, (plan.n_steps, noise))
         return *record, jax.vmap(density.terms)(record[0][-1])[1]
 
-    groups = jax.vmap(group, (0, 0, 0, 1, 1, 1), (1, 1, 1, 1, 0))
-    return groups(origins, plan.factor, plan.step_size, plan.jitter, normal, log_u)
+    groups = jax.vmap(group, (0, 0, 0, 1), (1, 1, 1, 1, 1, 0))
+    return groups(origins, plan.factor, plan.step_size, noise)
 
 
 def _transition(
-    kernel: str,
-    log_density: Callable[[Any], Any],
-    n_steps: Any,
-    climb: Any,
-    state: Any,
-    step_size: Any,
-    normal: Any,
-    log_u: Any,
+    kernel: Kernel, log_density: Callable[[Any], Any], plan: Plan, state: Any, noise: _Noise
 ) -> tuple[Any, Any]:
     """One walker's trajectory from a fresh momentum, and its Metropolis test."""
-    trajectory = _isokinetic if kernel == "mclmc" else _hamiltonian
-    end, kinetic_change = trajectory(log_density, state, normal, step_size, n_steps)
+
+    def log_shortening(state: Any) -> Any:
+        return jnp.where(plan.local, jnp.log1p(jnp.mean(state.logdensity_grad**2)) / 2, 0.0)
+
+    step_size = plan.step_size * jnp.exp(plan.jitter * noise.step - log_shortening(state))
+    dynamics = partial(_isokinetic, kernel.isokinetic) if kernel.isokinetic else _hamiltonian
+    end, kinetic_change = dynamics(log_density, state, noise.momentum, step_size, plan.n_steps)
+    # The way back must draw the same step, from a distribution centred elsewhere.
+    back = noise.step + (log_shortening(end) - log_shortening(state)) / plan.jitter
+    hastings = jnp.where(plan.local, (noise.step**2 - back**2) / 2, 0.0)
     rise = end.logdensity - state.logdensity
-    log_ratio = jnp.where(rise > climb, 0.0, rise - kinetic_change)
+    log_ratio = jnp.where(rise > plan.climb, 0.0, rise - kinetic_change + hastings)
     log_ratio = jnp.where(jnp.isnan(log_ratio), -jnp.inf, log_ratio)
-    state = jax.tree.map(partial(jnp.where, log_u < log_ratio), end, state)
+    state = jax.tree.map(partial(jnp.where, noise.log_u < log_ratio), end, state)
     return state, jnp.exp(jnp.minimum(log_ratio, 0.0))
 
 
-def _isokinetic(log_density: Any, state: Any, normal: Any, step_size: Any, n_steps: Any) -> Any:
-    integrator = integrators.isokinetic_mclachlan(log_density)
+def _isokinetic(
+    build: Any, log_density: Any, state: Any, normal: Any, step_size: Any, n_steps: Any
+) -> Any:
+    integrator = build(log_density)
 
     def step(_: Any, carry: Any) -> Any:
         state, change = integrator(carry[0], step_size)

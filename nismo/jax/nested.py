@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import jax
 import numpy as np
 
 from nismo import checks, quadrature, validate
-from nismo.arrays import Array, effective_size, moments, normalise, systematic
+from nismo.arrays import Array, effective_size, normalise, systematic
 from nismo.candidates import Candidates
 from nismo.errors import InputError
 from nismo.info import NestedSamplerInfo
-from nismo.jax import slices
+from nismo.jax import contours, diagnostics, slices, spread
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.priors import new_key
 from nismo.jax.problem import Problem
@@ -21,7 +22,7 @@ from nismo.result import Check, NISMOResult
 
 @dataclass(frozen=True, kw_only=True)
 class NestedSampler(BlackjaxSampler):
-    """Nested slice sampling from the prior, with blackjax's ``nss``. It needs no gradient.
+    """Nested slice sampling from the prior. It needs no gradient.
 
     ``result.info`` is a ``NestedSamplerInfo``.
 
@@ -64,19 +65,14 @@ class NestedSampler(BlackjaxSampler):
 
     def _sample(self, problem: Problem) -> tuple[NISMOResult, Mapping[str, Check]]:
         check_size("num_samples", self.num_samples, problem.dim)
-        if self.num_live < 2 * problem.dim:
-            raise InputError(
-                f"num_live must be at least twice dim, {2 * problem.dim}, for the live points' "
-                f"covariance to guide the slices; it is {self.num_live}."
-            )
         draws = problem.start(self.num_live)
         zero = draws.log_psi == -np.inf
-        points, reason = self._climb(problem, problem.positions(draws.points[~zero]))
-        record = Candidates.join([draws[zero], _candidates(problem, points)])
+        run, reason = self._climb(problem, problem.positions(draws.points[~zero]))
+        record = Candidates.join([draws[zero], _candidates(problem, run)])
         integral = quadrature.integrate(record.log_psi, record.birth)
         logz, logzerr, log_weights = integral.logz, integral.logzerr, integral.log_weights
         weights, success = normalise(log_weights), reason in ("dlogz", "plateau")
-        equal_draws = self._equal_draws(problem, points.position, weights[zero.sum() :])
+        equal_draws = self._equal_draws(problem, run.walkers.position, weights[zero.sum() :])
         result = self._result(
             problem,
             logz=logz,
@@ -95,51 +91,50 @@ class NestedSampler(BlackjaxSampler):
         }
         if not np.isnan(record.birth).all():
             found["insertion_ranks"] = checks.insertion_ranks(record)
-            found["walks_moved"] = checks.walks_moved(record)
+            found["walks_mixed"] = diagnostics.walks_mixed(run.birth, run.parent, run.loglikelihood)
         return result, found
 
-    def _climb(self, problem: Problem, positions: Array) -> tuple[slices.Points, str]:
+    def _climb(self, problem: Problem, positions: Array) -> tuple[contours.Particles, str]:
         """The dead points followed by the live ones, and why the run ended."""
-        steps = self.num_inner_steps or max(5, 2 * problem.dim)
+        density, n_moves = problem.density, self.num_inner_steps or max(5, 2 * problem.dim)
         storable = validate.max_candidates(problem.dim) // (self.num_delete or 1)
-        run, parts, left = (
-            slices.begin(problem.density, positions),
-            [],
-            min(self.max_iterations, storable),
-        )
-        reason = None
+        limit = "max_iterations" if self.max_iterations <= storable else "max_stored_points"
+        left = min(self.max_iterations, storable)
+        state, parts, reason = contours.begin(density, positions), [], None
         while reason is None:
-            count, run, dead, rules = slices.advance(
-                self.num_delete, steps, problem.density, new_key(problem.rng), run,
-                float(self.dlogz), min(left, slices.CHUNK),
-            )  # fmt: skip
-            count, live, dead, (converged, flat) = jax.device_get((count, run.live, dead, rules))
-            problem.refuse_faults(live.position, live.log_likelihood)
-            parts.append([column[:count].reshape(-1, *column.shape[2:]) for column in dead])
+            key, most = new_key(problem.rng), min(left, contours.CHUNK)
+            count, state, dead, rules = contours.advance(
+                self.num_delete, density, key, state, n_moves, float(self.dlogz), most
+            )
+            live, dead, (converged, flat) = jax.device_get((state.particles, dead, rules))
+            problem.refuse_faults(live.walkers.position, live.loglikelihood)
+            parts.append(jax.tree.map(partial(_filled, int(count)), dead))
             left -= int(count)
-            limit = "max_iterations" if self.max_iterations <= storable else "max_stored_points"
             reason = "dlogz" if converged else "plateau" if flat else None if left else limit
-        points = slices.Points(*map(np.concatenate, zip(*parts, live, strict=True)))
-        problem.n_calls += int(points.n_calls.sum())
-        return points, reason
+        run = jax.tree.map(lambda *columns: np.concatenate(columns), *parts, live)
+        problem.n_calls += int(run.walkers.n_calls.sum())
+        return run, reason
 
     def _equal_draws(self, problem: Problem, positions: Array, weights: Array) -> Array:
-        rng = problem.rng
+        rng, n_moves = problem.rng, self.num_rejuvenation_steps
         chosen = positions[rng.permutation(systematic(weights, self.num_samples, rng.random()))]
-        if self.num_rejuvenation_steps:
-            variances, axes = np.linalg.eigh(moments(positions, weights)[1])
-            factor = axes * np.sqrt(np.abs(variances))
-            moved = slices.rejuvenate(
-                problem.density, new_key(rng), chosen, factor, self.num_rejuvenation_steps
-            )
-            chosen, log_density, calls = jax.device_get(moved)
-            problem.refuse_faults(chosen, log_density)
-            problem.n_calls += int(calls.sum())
-        return problem.points(chosen)
+        if not n_moves:
+            return problem.points(chosen)
+        factor = spread.square_root(positions, weights)
+        moved = slices.rejuvenate(problem.density, new_key(rng), chosen, factor, n_moves)
+        moved = jax.device_get(moved)
+        problem.refuse_faults(moved.position, moved.log_likelihood)
+        problem.n_calls += int(moved.n_calls.sum())
+        return problem.points(moved.position)
 
 
-def _candidates(problem: Problem, run: slices.Points) -> Candidates:
-    points, values = problem.points(run.position), run.log_likelihood
+def _filled(count: int, column: Array) -> Array:
+    """The rows that a chunk's first ``count`` iterations wrote."""
+    return column[:count].reshape(-1, *column.shape[2:])
+
+
+def _candidates(problem: Problem, run: contours.Particles) -> Candidates:
+    points, values = problem.points(run.walkers.position), run.loglikelihood
     log_prior = problem.model.log_prior(points)
-    counts = run.n_calls.astype(np.int32), run.n_accepted.astype(np.int32)
+    counts = run.walkers.n_calls.astype(np.int32), run.walkers.n_accepted.astype(np.int32)
     return Candidates(points, values, log_prior, log_prior, values, run.birth, *counts)

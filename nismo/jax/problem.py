@@ -77,7 +77,7 @@ class Problem:
 
 
 def _generator(key: Any) -> np.random.Generator:
-    if isinstance(key, int | np.integer) and not isinstance(key, bool) and key >= 0:
+    if isinstance(key, int | np.integer) and not isinstance(key, bool) and 0 <= key < 2**63:
         key = jax.random.key(key)
     try:
         words = np.asarray(jax.random.key_data(key))

@@ -1,120 +1,111 @@
-"""The compiled parts of nested slice sampling."""
+"""Slice moves for many walkers at once.
 
-from functools import partial
+Under ``vmap``, blackjax's slice kernel has every walker wait for the slowest in each of three
+loops of each move. Here there is one loop with one likelihood call, and a walker that has finished
+a move begins its next.
+"""
+
 from typing import Any, NamedTuple
 
-import blackjax
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import slice as slice_sampling
-from blackjax.ns.base import delete_fn
 
 from nismo.jax.density import FAULT, Density
 
-CHUNK = 25  # the most iterations in one compiled call
+# In standard deviations of the population. A bracket this wide needs no stepping out, and shrinking
+# it costs only its logarithm (Neal 2003, section 4).
+WIDTH = 12.0
+MOST_SHRINKS = 100
 
 
-class Points(NamedTuple):
+class Walkers(NamedTuple):
     position: Any
+    log_prior: Any
     log_likelihood: Any
-    birth: Any
     n_calls: Any
     n_accepted: Any
 
 
-class Run(NamedTuple):
-    """blackjax's state, with each live point's birth contour and the work of its walk."""
+class _Slice(NamedTuple):
+    """A move under way: its number, its tries, its level, and its bracket about the walker."""
 
-    state: Any
-    birth: Any
-    n_calls: Any
-    n_accepted: Any
-
-    @property
-    def live(self) -> Points:
-        particles = self.state.particles
-        return Points(particles.position, particles.loglikelihood, *self[1:])
+    move: Any
+    tries: Any
+    level: Any
+    left: Any
+    right: Any
 
 
-def _algorithm(density: Density, num_delete: int = 1, num_inner_steps: int = 1) -> Any:
-    # The compiler evaluates the terms once for both functions.
-    return blackjax.nss(
-        lambda u: density.terms(u)[0], lambda u: density.terms(u)[1], num_inner_steps, num_delete
-    )
+def walkers(density: Density, positions: Any) -> Walkers:
+    ones = jnp.ones(len(positions), int)
+    return Walkers(positions, *jax.vmap(density.terms)(positions), ones, 0 * ones)
 
 
-@jax.jit
-def begin(density: Density, positions: Any) -> Run:
-    n = len(positions)
-    state = _algorithm(density).init(positions)
-    run = Run(state, jnp.full(n, jnp.nan), jnp.ones(n, int), jnp.zeros(n, int))
-    # Weak types would make the second chunk's signature differ from the first's.
-    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), run)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def advance(
-    num_delete: int,
-    num_inner_steps: int,
+def walk(
     density: Density,
     key: Any,
-    run: Run,
-    dlogz: Any,
-    most: Any,
-) -> Any:
-    """Up to ``most`` iterations: their number, the run, its dead, and which stopping rules hold."""
-    local = density.near(run.state.particles.logdensity.min())
-    algorithm = _algorithm(local, num_delete, num_inner_steps)
+    start: Walkers,
+    directions: Any,
+    n_moves: Any,
+    contour: Any = -jnp.inf,
+    beta: float = 0.0,
+) -> Walkers:
+    """Moves on prior x likelihood^beta above ``contour``, along the directions in turn."""
+    n = len(start.position)
+    first = jnp.arange(n) * len(directions) // n
 
-    def rules(run: Run) -> Any:
-        integrator, values = run.state.integrator, run.live.log_likelihood
-        # With no point above the next contour, no walk could start.
-        flat = jnp.sum(values < values.max()) < num_delete
-        return jnp.stack([integrator.logZ_live - integrator.logZ < dlogz, flat])
+    def height(walker: Walkers) -> Any:
+        return walker.log_prior + (beta * walker.log_likelihood if beta else 0.0)
 
-    def going(carry: Any) -> Any:
-        i, run, _ = carry
-        return (i < most) & ~rules(run).any() & (run.live.log_likelihood.max() < FAULT)
+    def opened(walker: Walkers, move: Any, u: Any) -> _Slice:
+        level = height(walker) + jnp.log1p(-u[0])
+        return _Slice(move, 0 * move, level, -WIDTH * u[1], WIDTH * (1 - u[1]))
 
-    def iterate(carry: Any) -> Any:
-        i, run, dead = carry
-        rows, _ = delete_fn(run.state, num_delete)
-        dying = jax.tree.map(lambda column: column[rows], run.live)
-        state, info = algorithm.step(jax.random.fold_in(key, i), run.state)
-        walks = info.update_info
-        born = dying.log_likelihood.max(), _calls(walks).sum(1), walks.is_accepted.sum(1)
-        run = Run(state, *(old.at[rows].set(new) for old, new in zip(run[1:], born, strict=True)))
-        return i + 1, run, jax.tree.map(lambda store, new: store.at[i].set(new), dead, dying)
+    def going(walker: Walkers, cut: _Slice) -> Any:
+        # A walker that has met a fault stays there to be found.
+        return (cut.move < n_moves) & (walker.log_likelihood < FAULT)
 
-    dead = jax.tree.map(lambda x: jnp.zeros((CHUNK, num_delete, *x.shape[1:]), x.dtype), run.live)
-    count, run, dead = jax.lax.while_loop(going, iterate, (0, run, dead))
-    return count, run, dead, rules(run)
+    def attempt(walker: Walkers, cut: _Slice, first: Any, origin: Any, u: Any) -> Any:
+        t = cut.left + u[2] * (cut.right - cut.left)
+        position = walker.position + t * directions[(first + cut.move) % len(directions)]
+        terms = density.near(origin).terms(position)
+        new = Walkers(position, *terms, walker.n_calls, walker.n_accepted + 1)
+        active = going(walker, cut)
+        inside = active & (height(new) >= cut.level) & (new.log_likelihood > contour)
+        walker = _select(inside, new, walker)._replace(n_calls=walker.n_calls + active)
+        left, right = jnp.where(t < 0, t, cut.left), jnp.where(t < 0, cut.right, t)
+        shrunk = _Slice(cut.move, cut.tries + 1, cut.level, left, right)
+        over = inside | (cut.tries == MOST_SHRINKS)
+        return walker, _select(over, opened(walker, cut.move + 1, u), shrunk)
+
+    def trip(carry: Any) -> Any:
+        i, state = carry
+        u = jax.random.uniform(jax.random.fold_in(key, i), (n, 3))
+        return i + 1, jax.vmap(attempt)(*state, first, start.log_prior, u)
+
+    # The first trip only opens a slice: it tries the walker's own place, as the end of move -1.
+    zero = jnp.zeros(n)
+    before = _Slice(jnp.full(n, -1), jnp.full(n, MOST_SHRINKS), zero + jnp.inf, zero, zero)
+    return jax.lax.while_loop(lambda c: going(*c[1]).any(), trip, (0, (start, before)))[1][0]
+
+
+def _select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def directions(key: Any, factor: Any) -> Any:
+    """Two bases that are orthonormal under the covariance ``factor @ factor.T``.
+
+    The first follows the parameters, and the second is turned at random. A sweep through a basis
+    forgets its start, where as many independent directions would leave a correlation of 1/e.
+    """
+    turn = jnp.linalg.qr(jax.random.normal(key, factor.shape))[0]
+    return jnp.concatenate([factor.T, (factor @ turn).T])
 
 
 @jax.jit
-def rejuvenate(density: Density, key: Any, positions: Any, factor: Any, n_steps: Any) -> Any:
-    """Hit-and-run slice moves on the posterior: the positions, their density and the calls."""
-    kernel = slice_sampling.build_kernel(interval=slice_sampling.stepping_out)
-
-    def line(key: Any, position: Any, log_density: Any) -> Any:
-        normal = jax.random.normal(key, position.shape)
-        direction = 2 * factor @ normal / jnp.linalg.norm(normal)
-        return lambda t: (slice_sampling.init(position + t * direction, log_density), True)
-
-    def chain(key: Any, position: Any) -> Any:
-        log_density = density.near(density.log_prior(position)).tempered
-
-        def step(i: Any, carry: Any) -> Any:
-            state, info = kernel(jax.random.fold_in(key, i), carry[0], log_density, line)
-            return state, carry[1] + _calls(info)
-
-        first = slice_sampling.init(position, log_density)
-        state, calls = jax.lax.fori_loop(0, n_steps, step, (first, 1))
-        return state.position, state.logdensity, calls
-
-    return jax.vmap(chain)(jax.random.split(key, len(positions)), positions)
-
-
-def _calls(info: Any) -> Any:
-    """A slice tries both ends of its bracket, then each expansion and each shrinkage."""
-    return 2 + info.num_expansions + info.num_shrink
+def rejuvenate(density: Density, key: Any, positions: Any, factor: Any, n_moves: Any) -> Walkers:
+    """Moves that leave the posterior invariant."""
+    turning, walking = jax.random.split(key)
+    start = walkers(density, positions)
+    return walk(density, walking, start, directions(turning, factor), n_moves, beta=1.0)

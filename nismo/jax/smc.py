@@ -12,14 +12,15 @@ from nismo import checks, validate
 from nismo.arrays import Array, effective_size, log_sum_exp, normalise, systematic
 from nismo.errors import InputError
 from nismo.info import SmcInfo
-from nismo.jax import diagnostics, moves
+from nismo.jax import diagnostics, moves, spread
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.lineage import Lineage
 from nismo.jax.problem import Problem
 from nismo.result import Check, NISMOResult
 
-ACCEPTANCE = 0.85
-JITTER = 30.0  # tuned steps span this factor, since one scale seldom suits every particle
+KERNELS = {"mclmc": moves.VERLET, "hmc": moves.HAMILTONIAN}
+ACCEPTANCE = 0.7
+JITTER = 0.8  # the spread of the log of a tuned step, since one scale seldom suits every particle
 FORGOTTEN = 0.03  # the moves repeat until the likelihoods' rank correlation is down to this
 MOST_ROUNDS = 8
 MOST_CORRELATION = 0.9
@@ -66,7 +67,7 @@ class TemperedSMC(BlackjaxSampler):
             max_temperature_steps=1,
         )
         validate.positive("target_ess", self.target_ess, below=1)
-        validate.one_of("inner_kernel", self.inner_kernel, moves.GRADIENTS)
+        validate.one_of("inner_kernel", self.inner_kernel, KERNELS)
         if self.inner_step_size is not None:
             validate.positive("inner_step_size", self.inner_step_size)
         if self.inner_inverse_mass_matrix is not None:
@@ -156,17 +157,17 @@ class Particles:
     def _round(self, beta: float, tuned: bool) -> float:
         settings, (n, dim) = self.settings, self.positions.shape
         halves = np.resize(self.positions, (2, (n + 1) // 2, dim))
-        spread = self.problem.rng.random((settings.num_mcmc_steps, *halves.shape[:2]))
         plan = moves.Plan(
             factor=self._factors(halves),
             step_size=self.step_size,
             n_steps=np.full(settings.num_mcmc_steps, settings.inner_num_integration_steps),
-            jitter=JITTER ** (-spread * tuned),
+            jitter=JITTER * tuned,
+            local=tuned,
             gain=1.0 * tuned,
             acceptance=ACCEPTANCE,
             beta=beta,
         )
-        done = moves.walk(self.problem, settings.inner_kernel, halves, plan)
+        done = moves.walk(self.problem, KERNELS[settings.inner_kernel], halves, plan)
         self.step_size = done.step_sizes[-1]
         self.positions = done.positions[-1].reshape(-1, dim)[:n]
         self.log_likelihood = done.log_likelihood.ravel()[:n]
@@ -177,17 +178,7 @@ class Particles:
         its kernel. Resampling keeps the order, so relatives share a half."""
         if self.fixed_factor is not None:
             return np.stack([self.fixed_factor] * 2)
-        return np.stack([_spread(half) for half in halves[::-1]])
-
-
-def _spread(positions: Array) -> Array:
-    """A square root of the covariance, or of its diagonal if the rows are too few for more."""
-    n, dim = positions.shape
-    scale = np.maximum(positions.std(axis=0), np.spacing(np.abs(positions[0])) + 1e-150)
-    if n < 4 * dim:
-        return scale
-    white = (positions - positions.mean(axis=0)) / scale
-    return scale[:, None] * np.linalg.cholesky(white.T @ white / n + 1e-12 * dim * np.eye(dim))
+        return np.stack([spread.square_root(half, np.ones(len(half))) for half in halves[::-1]])
 
 
 def _fixed_factor(settings: TemperedSMC, dim: int) -> Array | None:

@@ -11,6 +11,8 @@ from scipy import stats
 
 from nismo.jax import PosteriorTarget
 
+MIXED_WIDTHS = np.logspace(-4, 0, 5)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -38,10 +40,11 @@ class Gaussian:
         self.log_prior = self.prior.log_prob
         self.set()
 
-    def set(self, width=0.2, offset=0.0, wall=-np.inf, beyond=-np.inf):
-        """The log likelihood is ``beyond`` where the first parameter is below ``wall``."""
+    def set(self, width=0.2, offset=0.0, wall=-np.inf, beyond=-np.inf, hole=0.0):
+        """The log likelihood is ``beyond`` where the first parameter is below ``wall``, and
+        within ``hole`` of the peak. The answer allows for a wall of zero likelihood only."""
         self.width = np.broadcast_to(width, self.dim).astype(float)
-        self.extra = np.array([offset, wall, beyond])
+        self.extra = np.array([offset, wall, beyond, hole])
         mean, sd = 0.5 / (1 + self.width**2), self.width / np.hypot(1, self.width)
         first = stats.truncnorm((wall - mean[0]) / sd[0], np.inf, mean[0], sd[0])
         logz = norm_logpdf(0.5, np.hypot(1, self.width)).sum() + offset
@@ -50,8 +53,9 @@ class Gaussian:
         return Case(self, logz, mean, sd)
 
     def log_likelihood(self, x):
-        offset, wall, beyond = jnp.asarray(self.extra)
-        return jnp.where(x[0] < wall, beyond, norm.logpdf(x, 0.5, self.width).sum() + offset)
+        offset, wall, beyond, hole = jnp.asarray(self.extra)
+        outside = (x[0] < wall) | (jnp.abs(x - 0.5).max() < hole)
+        return jnp.where(outside, beyond, norm.logpdf(x, 0.5, self.width).sum() + offset)
 
 
 def norm_logpdf(x, sd):
@@ -63,7 +67,8 @@ def _gaussian(dim):
     return Gaussian(dim)
 
 
-def gaussian(dim=3, **settings):
+def gaussian(dim=5, **settings):
+    """One target for each ``dim``, which holds the settings of the latest call."""
     return _gaussian(dim).set(**settings)
 
 
@@ -100,6 +105,16 @@ def funnel(dim=10):
     sd[0] = np.sqrt(weight @ v**2 - mean[0] ** 2)
     target = target_of(normal_prior(dim, 5.0), log_likelihood, dim)
     return Case(target, np.log(mass.sum() * (v[1] - v[0])), mean, sd)
+
+
+@cache
+def ridge(dim=10):
+    """A Gaussian whose widths, from 1e-3 to 1, follow no axis."""
+    turn = stats.special_ortho_group.rvs(dim, random_state=0)
+    width = np.logspace(-3, 0, dim)
+    target = target_of(normal_prior(dim), lambda x: norm.logpdf(turn @ x, 0, width).sum(), dim)
+    sd = np.sqrt((width**2 / (1 + width**2)) @ turn**2)
+    return Case(target, norm_logpdf(0, np.hypot(1, width)).sum(), np.zeros(dim), sd)
 
 
 class UnitBox:
