@@ -211,8 +211,8 @@ def _trace(ax: Any, history: History, values: Array, name: str, **style: str) ->
 def _history(result: NISMOResult) -> History:
     if result.history is None or not len(result.history.iteration):
         raise InputError(
-            "This result has no history: it is merged, not from a nested run, or ended before "
-            "its first iteration. weight_health shows how it went."
+            "This result has no history: it is merged, from a JAX sampler, or ended before its "
+            "first iteration. weight_health shows how it went."
         )
     return result.history
 

@@ -243,7 +243,8 @@ def test_emcee_names_are_matched():
     def log_prob(p):
         return log_posterior(np.array([p["a"], p["b"]]))
 
-    run(emcee_run(known.MEAN[::-1], log_prob, parameter_names=["b", "a"]))
+    sampler = emcee_run(known.MEAN[::-1], log_prob, parameter_names=["b", "a"])
+    assert run(sampler) == run(read_draws(sampler.backend, None).points[:, ::-1])
 
 
 def test_an_empty_emcee_sampler_is_refused():
