@@ -102,15 +102,12 @@ class Comparison:
         rows = [["model", "log Z", "log Bayes factor", "probability", ""]]
         for name, score in self.models.items():
             factor = with_error(score.log_bayes_factor, score.log_bayes_factor_err)
-            tiny = score.probability < 1e-4
             rows.append(
                 [
                     printable(name),
                     with_error(score.logz, score.logzerr),
                     "0" if name == self.reference else factor,
-                    f"{score.probability:.1e}"
-                    if tiny
-                    else f"{score.probability:.4f} +/- {score.probability_err:.4f}",
+                    _chance(score),
                     score.note,
                 ]
             )
@@ -160,6 +157,14 @@ def compare(
 def printable(name: str) -> str:
     """A name with its control characters spelt out, so that it stays on one line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def _chance(score: ModelScore) -> str:
+    if score.probability < 1e-4:
+        return f"{score.probability:.1e}" if score.probability > 1e-300 else "< 1e-300"
+    if score.probability > 0.9999:
+        return "> 0.9999"
+    return with_error(score.probability, score.probability_err)
 
 
 def _ratio(a: NISMOResult | ModelScore, b: NISMOResult | ModelScore) -> tuple[float, float]:

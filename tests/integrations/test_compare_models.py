@@ -67,3 +67,12 @@ def test_names_stay_text():
 def test_refusals(other, options, message):
     with pytest.raises(nismo.InputError, match=message):
         nismo.compare({"a": known.result(), "b": other()}, **options)
+
+
+@pytest.mark.parametrize(
+    ("gap", "shown"),
+    [(-4, ["0.982014 +/- 0.000025"]), (-20, ["> 0.9999", "2.1e-09"]), (-900, ["< 1e-300"])],
+)
+def test_no_probability_is_shown_as_certain(gap, shown):
+    table = nismo.compare({"a": with_evidence(0.0, 0.001), "b": with_evidence(gap, 0.001)})
+    assert all(text in str(table) for text in shown)
