@@ -3,6 +3,7 @@
 python benchmarks/jax_samplers.py speed         # first and second calls, beside direct blackjax
 python benchmarks/jax_samplers.py calibration   # coverage and moments over seeds
 python benchmarks/jax_samplers.py logistic      # MCLMC and evidence against nested sampling
+python benchmarks/jax_samplers.py workers       # the worker pool after JAX has run
 """
 
 import argparse
@@ -11,6 +12,7 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import blackjax
 import jax
@@ -92,12 +94,45 @@ def direct_nested(key, target):
     return np.asarray(utils.sample(key, run, 1000).position), float(logz.mean())
 
 
+class Timed(NamedTuple):
+    value: Any
+    cpu: float
+    wall: float
+    compilations: int
+
+    def __str__(self):
+        return f"{self.cpu:.2f} ({self.wall:.2f})"
+
+
 def timed(function, *args, **kwargs):
-    start = time.perf_counter()
-    return function(*args, **kwargs), time.perf_counter() - start
+    events = []
+
+    def listen(event, seconds, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    cpu, wall = time.process_time(), time.perf_counter()
+    value = function(*args, **kwargs)
+    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    jax.monitoring.unregister_event_duration_listener(listen)
+    return Timed(value, cpu, wall, events.count("/jax/core/compile/backend_compile_duration"))
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def answer(result):
+    return f"{result.logz:.3f} ± {result.logzerr:.3f}" + ("" if result.reliable else ", unreliable")
 
 
 def speed(options):
+    """Both sides run in float64, with the same settings, from empty caches."""
     target = jax_cases.gaussian(10).target
     pairs = {
         "MCLMC": (direct_mclmc, MCLMC()),
@@ -105,55 +140,80 @@ def speed(options):
         "TemperedSMC": (direct_smc, TemperedSMC()),
         "NestedSampler": (direct_nested, NestedSampler()),
     }
-    print("| Sampler | Direct, first | Ours, first | Direct, second | Ours, second | Gain |")
+    target.prior.sample(jax.random.key(0))  # so that neither side pays for JAX's start
+    calls = "Direct, first", "NISMO, first", "Direct, second", "NISMO, second"
+    header("Sampler", *calls, "Gain, second", "Compilations, second")
     for name, (direct, ours) in pairs.items():
-        seconds = []
+        times = []
         for run in (direct, ours.run):
             jax.clear_caches()
             with jax.enable_x64(True):
-                seconds.append([timed(run, jax.random.key(seed), target)[1] for seed in (0, 1)])
-        cells = " | ".join(f"{value:.2f} s" for value in np.transpose(seconds).ravel())
-        print(f"| {name} | {cells} | {seconds[0][1] / seconds[1][1]:.0f}x |", flush=True)
+                times.append([timed(run, jax.random.key(seed), target) for seed in (0, 1)])
+        first, (slow, fast) = zip(*times, strict=True)
+        compilations = f"{slow.compilations} and {fast.compilations}"
+        row(name, *first, slow, fast, f"{slow.cpu / fast.cpu:.0f}x", compilations)
 
 
 def calibration(options):
-    print("| Sampler | Target | Within 2 logzerr | Bias | Scatter | logzerr | Means | Spreads |")
+    header(
+        "Sampler", "Target", "Within 2 logzerr", "Bias", "Scatter", "logzerr", "Means", "Spreads"
+    )
     for sampler in (TemperedSMC(), NestedSampler()):
         for make in (jax_cases.gaussian, jax_cases.two_modes, jax_cases.funnel):
             case = make(10)
             runs = [sampler.run(seed, case.target) for seed in range(options.seeds)]
             miss, error = np.array([(run.logz - case.logz, run.logzerr) for run in runs]).T
             mean, spread = jax_cases.moment_errors(np.concatenate([r.samples for r in runs]), case)
-            print(
-                f"| {type(sampler).__name__} | {make.__name__} | {np.sum(abs(miss) < 2 * error)} "
-                f"of {len(runs)} | {miss.mean():+.3f} | {miss.std():.3f} | {error.mean():.3f} | "
-                f"{mean:.3f} | {spread:.1%} |",
-                flush=True,
-            )
+            covered = f"{np.sum(abs(miss) < 2 * error)} of {len(runs)}"
+            figures = (f"{value:.3f}" for value in (miss.mean(), miss.std(), error.mean(), mean))
+            row(type(sampler).__name__, make.__name__, covered, *figures, f"{spread:.1%}")
 
 
 def logistic(options):
-    """Times include compilation."""
+    """Every route starts from empty caches, so its time includes compilation."""
     rng, dim = np.random.default_rng(0), 100
     x = rng.normal(size=(options.rows, dim)) / np.sqrt(dim)
     sign = np.sign(x @ rng.normal(size=dim) + rng.logistic(size=options.rows))
     signed = sign[:, None] * x
     prior = jax_cases.normal_prior(dim)
     target = jax_cases.target_of(prior, lambda w: jax.nn.log_sigmoid(signed @ w).sum(), dim)
-    draws, first = timed(MCLMC().run, 0, target)
-    result, second = timed(nismo.evidence, target, draws, logzerr=0.02, rng=0, progress=False)
-    print(f"MCLMC {first:.1f} s, then evidence {second:.1f} s: {result}", flush=True)
-    nested, seconds = timed(NestedSampler().run, 0, target)
-    print(f"NestedSampler {seconds:.1f} s: {nested}; {seconds / (first + second):.1f}x as long")
+
+    def from_draws(num_samples):
+        draws = MCLMC(num_samples=num_samples).run(0, target)
+        return nismo.evidence(target, draws, logzerr=0.02, rng=0)
+
+    routes = {
+        "NestedSampler": partial(NestedSampler().run, 0, target),
+        "MCLMC, 10,000 draws, then evidence": partial(from_draws, 10_000),
+        "MCLMC, 1,000 draws, then evidence": partial(from_draws, 1000),
+    }
+    header("Route", "log Z", "Seconds", "Share of nested")
+    runs = []
+    for name, route in routes.items():
+        jax.clear_caches()
+        runs.append(run := timed(route))
+        row(name, answer(run.value), run, f"{run.cpu / runs[0].cpu:.0%}")
+
+
+def workers(options):
+    case = jax_cases.gaussian(10)
+    draws = MCLMC().run(0, case.target)
+    header("Workers", "log Z", "Exact")
+    for n in (1, 2):
+        result = nismo.evidence(case.target, draws, rng=0, n_workers=n)
+        row(n, answer(result), f"{case.logz:.3f}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, calibration, logistic)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parts = {part.__name__: part for part in (speed, calibration, logistic, workers)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--rows", type=int, default=500, help="the logistic regression's data")
     arguments = parser.parse_args()
     warnings.simplefilter("always", nismo.NISMOWarning)
     print(jax.devices()[0], "jax", jax.__version__, "blackjax", blackjax.__version__)
+    print("Times are CPU seconds, with wall seconds in brackets.\n")
     parts[arguments.part](arguments)

@@ -21,8 +21,9 @@ class MclmcInfo(Record):
         The mean Metropolis acceptance rate while sampling; NaN for the unadjusted variant.
     num_samples, num_chains
         The draws in each chain, and the chains.
-    r_hat
-        The rank-normalised split R-hat of each parameter.
+    r_hat, effective_draws
+        Each parameter's rank-normalised split R-hat, and its effective sample size. Unlike the
+        result's ``ess``, that allows for autocorrelation.
     """
 
     L: float
@@ -31,6 +32,7 @@ class MclmcInfo(Record):
     num_samples: int
     num_chains: int
     r_hat: Array
+    effective_draws: Array
 
 
 @dataclass(frozen=True, eq=False)

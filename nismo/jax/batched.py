@@ -22,8 +22,7 @@ class Batched:
 
     @cached_property
     def traced(self) -> Traced:
-        with jax.enable_x64(True):
-            return trace(self.name, self.function, np.zeros(self.dim), self.source)
+        return trace(self.name, self.function, np.zeros(self.dim), self.source)
 
     def __call__(self, rows: Array) -> Array:
         n = len(rows)

@@ -39,7 +39,7 @@ def begin(density: Density, positions: Any) -> Any:
 def advance(
     num_delete: int, density: Density, key: Any, state: Any, n_moves: Any, dlogz: Any, most: Any
 ) -> Any:
-    """Up to ``most`` iterations: their number, the state, its dead, and which stopping rules hold."""
+    """Up to ``most`` iterations: their number, the state, its dead, and the rules that hold."""
     kernel = adaptive.build_kernel(
         partial(base.delete_fn, num_delete=num_delete),
         partial(_replacements, density, num_delete, n_moves),

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,6 +11,7 @@ from nismo.arrays import Array
 from nismo.errors import ModelError
 from nismo.jax import priors
 from nismo.jax.batched import Batched
+from nismo.jax.precision import float64
 from nismo.jax.target import PosteriorTarget, as_target
 from nismo.model import CallableModel
 
@@ -25,7 +25,7 @@ def convert(model: Any, draws: Any = None) -> tuple[CallableModel, Any]:
         A ``PosteriorTarget``, or any object with its attributes, and draws that pass through; a
         NumPyro model function and its finished ``MCMC``; or that ``MCMC`` alone.
     """
-    with jax.enable_x64(True):
+    with float64():
         if _is_mcmc(model) or (_is_mcmc(draws) and not hasattr(model, "log_likelihood")):
             from nismo.jax.from_numpyro import convert_mcmc
 

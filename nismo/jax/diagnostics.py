@@ -8,6 +8,7 @@ from nismo.arrays import Array
 from nismo.result import Check
 
 MOST_R_HAT = 1.05
+FEWEST_DRAWS = 50
 MOST_WALK_MEMORY = 0.15  # it would widen the scatter of log Z by about as much
 
 
@@ -26,6 +27,29 @@ def split_r_hat(chains: Array) -> Array:
         ratio = np.divide(between, within, out=np.full(dim, np.inf), where=within > 1e-20)
         values.append(np.sqrt((n - 1) / n + ratio))
     return np.maximum(*values)
+
+
+def effective_draws(chains: Array) -> Array:
+    """The effective size of ``(chains, draws, dim)``, from the autocorrelation of the ranks.
+
+    The sum over lags ends at the first pair that is not positive (Geyer 1992).
+    """
+    m, n, dim = chains.shape
+    ranks = stats.rankdata(chains.reshape(-1, dim), axis=0).reshape(m, n, dim) - (m * n + 1) / 2
+    power = np.abs(np.fft.rfft(ranks, 2 * n, axis=1)) ** 2
+    covariance = np.fft.irfft(power.mean(axis=0), axis=0)[: n - n % 2]
+    moved = covariance[0] > 0
+    pairs = (covariance[::2] + covariance[1::2]) / np.where(moved, covariance[0], 1)
+    time = 2 * np.sum(pairs * np.cumprod(pairs > 0, axis=0), axis=0) - 1
+    return np.where(moved, m * n / np.maximum(time, 1), 1.0)
+
+
+def chains_long_enough(sizes: Array, names: tuple[str, ...]) -> Check:
+    """A chain that is still wandering can pass split R-hat by chance, but not this."""
+    worst = int(np.argmin(sizes))
+    finding = f"The chains hold an effective {sizes[worst]:.0f} draws of {names[worst]}."
+    remedy = f"Moments need at least {FEWEST_DRAWS}: raise num_samples."
+    return checks.verdict(sizes[worst] >= FEWEST_DRAWS, sizes[worst], finding, remedy)
 
 
 def chains_agree(r_hat: Array, names: tuple[str, ...]) -> Check:

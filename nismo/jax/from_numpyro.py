@@ -35,13 +35,15 @@ class FlatModel:
     def log_prior(self, theta: Any) -> Any:
         parts, total, inside = self._split(theta), 0.0, True
         for name, site in self._at(parts).items():
-            if _is_latent(site):
-                total += _log_prob(site)
-                if _is_plain(site):
-                    inside &= jnp.all(site["fn"].support(site["value"]))
-                else:
-                    transform = biject_to(site["fn"].support)
-                    total += jnp.sum(transform.log_abs_det_jacobian(parts[name], site["value"]))
+            if not _is_latent(site):
+                continue
+            term, support = _log_prob(site), site["fn"].support
+            if _is_plain(site):
+                inside &= jnp.all(support(site["value"]))
+            else:
+                term += jnp.sum(biject_to(support).log_abs_det_jacobian(parts[name], site["value"]))
+                inside &= jnp.isfinite(term)  # far out, the value rounds to the support's edge
+            total += term
         return jnp.where(inside, total, -jnp.inf).astype(float)
 
     def log_likelihood(self, theta: Any) -> Any:
@@ -136,7 +138,7 @@ def _first_draw(site: Site, samples: Mapping[str, Array]) -> Any:
         improper = distributions.ImproperUniform | distributions.MaskedDistribution
         if isinstance(base, improper) or site["scale"] is not None:
             raise InputError(
-                f"The prior of {name!r} is improper, masked or scaled, so the model has no evidence."
+                f"The prior of {name!r} is improper, masked or scaled, so there is no evidence."
             )
         base = getattr(base, "base_dist", None)
     if name not in samples:

@@ -54,7 +54,7 @@ class MCLMC(BlackjaxSampler):
         chains.tune()
         path, acceptance = chains.sample()
         points = problem.points(path.swapaxes(0, 1))
-        r_hat = diagnostics.split_r_hat(points)
+        r_hat, sizes = diagnostics.split_r_hat(points), diagnostics.effective_draws(points)
         tuned = float(chains.length.mean()), float(chains.step_size.mean())
         result = self._equal_result(
             problem,
@@ -64,9 +64,10 @@ class MCLMC(BlackjaxSampler):
             information=np.nan,
             success=True,
             termination_reason="num_samples",
-            info=MclmcInfo(*tuned, acceptance, self.num_samples, self.num_chains, r_hat),
+            info=MclmcInfo(*tuned, acceptance, self.num_samples, self.num_chains, r_hat, sizes),
         )
         return result, {
             "chains_moved": diagnostics.chains_moved(points),
             "r_hat": diagnostics.chains_agree(r_hat, result.parameter_names),
+            "effective_draws": diagnostics.chains_long_enough(sizes, result.parameter_names),
         }

@@ -199,7 +199,7 @@ def _square_root(matrix: Array) -> Array:
             with suppress(np.linalg.LinAlgError):
                 return np.linalg.cholesky(matrix)
     raise InputError(
-        "inner_inverse_mass_matrix must be a positive vector or a symmetric positive definite matrix."
+        "inner_inverse_mass_matrix must be a positive vector, or symmetric and positive definite."
     )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend import core
 
 from nismo.errors import ModelError, NISMOError
+from nismo.jax.precision import float64
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class Traced:
 def trace(name: str, function: Callable[[Any], Any], example: Any, source: Any) -> Traced:
     """Trace ``function``, which is the user's ``source`` or wraps it."""
     try:
-        closed = jax.make_jaxpr(lambda argument: function(argument))(example)
+        with float64():
+            # A new function each time, since JAX would remember an old one's trace.
+            closed = jax.make_jaxpr(lambda argument: function(argument))(example)
+            constants = [jax.device_put(value) for value in closed.consts]
     except NISMOError:
         raise
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
@@ -57,7 +61,6 @@ def trace(name: str, function: Callable[[Any], Any], example: Any, source: Any) 
         digest.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
     # A bound method is a new object at every access.
     identity = tuple(id(getattr(source, part, source)) for part in ("__self__", "__func__"))
-    constants = [jax.device_put(value) for value in closed.consts]
     return Traced(constants, Program(identity, digest.digest(), closed.jaxpr, source))
 
 

@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 from jax_cases import assert_moments, gaussian, normal_prior, target_of
 
 import nismo
-from nismo.jax import MCLMC, NestedSampler, PosteriorTarget, Sampler, TemperedSMC
+from nismo.jax import MCLMC, NestedSampler, PosteriorTarget, Sampler, TemperedSMC, convert
 
 SAMPLERS = {
     "mclmc": MCLMC(),
@@ -62,6 +62,22 @@ def test_the_key_decides_the_run_whatever_the_global_precision(sampler):
     with jax.enable_x64(True):
         assert_same(result, sampler.run(jax.random.key(3), target))
     assert not np.isin(sampler.run(4, target).samples, result.samples).any()
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_float32_calls_of_a_jitted_model_and_our_float64_ones_coexist(ours_first):
+    data = np.array([1 + 1e-12, 2.0])
+    log_likelihood = jax.jit(lambda x: (data * x).sum())
+
+    def ours():
+        model, _ = convert(target_of(GOOD.prior, log_likelihood, 2))
+        assert model.log_likelihood_fn(np.ones((1, 2))) == pytest.approx(3 + 1e-12, abs=1e-14)
+
+    def theirs():
+        assert log_likelihood(jnp.ones(2)).dtype == np.float32
+
+    for call in (ours, theirs) if ours_first else (theirs, ours):
+        call()
 
 
 @each
@@ -129,7 +145,7 @@ def test_mclmc_says_that_it_has_no_evidence():
 def test_plots_draw_the_result(name):
     pytest.importorskip("corner")
     pyplot = pytest.importorskip("matplotlib.pyplot")
-    result = SAMPLERS[name].run(0, gaussian(1 if name == "mclmc" else 5).target)
+    result = SAMPLERS[name].run(0, gaussian().target)
     nismo.plots.weight_health(result)
     _, axes = nismo.plots.marginal(result, "x0")
     low, high = axes.get_xlim()

@@ -7,6 +7,7 @@ pytest.importorskip("blackjax")
 pytest.importorskip("numpyro")
 
 from jax_cases import MIXED_WIDTHS, assert_moments, corner, funnel, gaussian, two_modes
+from scipy import signal
 
 import nismo
 from nismo.jax import MCLMC, MclmcInfo, chains, diagnostics
@@ -81,12 +82,12 @@ def test_the_acceptance_rate_meets_its_target(aim):
     assert result.info.acceptance_rate == pytest.approx(aim, abs=0.05)
 
 
-def test_without_preconditioning_mixed_scales_fail_r_hat():
+def test_without_preconditioning_mixed_scales_are_flagged():
     sampler, case = MCLMC(diagonal_preconditioning=False), gaussian()
     assert_moments(sampler.run(0, case.target).samples, case)
-    with pytest.warns(nismo.NISMOWarning, match="R-hat"):
+    with pytest.warns(nismo.NISMOWarning):
         result = sampler.run(0, gaussian(width=MIXED_WIDTHS).target)
-    assert not result.reliable
+    assert not result.checks["effective_draws"]
 
 
 def test_a_frozen_chain_passes_the_length_guard_and_fails_the_checks():
@@ -114,10 +115,18 @@ def test_r_hat_sees_location_spread_drift_and_stillness():
     assert (r_hat[1:] > 1.1).all()
 
 
+def test_the_effective_size_of_autoregressive_chains():
+    noise = np.random.default_rng(0).normal(size=(2, 20_001))
+    series = [signal.lfilter([1], [1, -rho], noise) for rho in (0, 0.9)]
+    sizes = diagnostics.effective_draws(np.stack([*series, 0 * noise], axis=-1))
+    assert sizes == pytest.approx([40_002, 40_002 * 0.1 / 1.9, 1], rel=0.15)
+
+
 @pytest.mark.slow
 def test_chains_in_different_modes_fail_r_hat():
-    with pytest.warns(nismo.NISMOWarning, match="R-hat"):
-        MCLMC(num_chains=8).run(0, two_modes(30).target)
+    with pytest.warns(nismo.NISMOWarning):
+        result = MCLMC(num_chains=8).run(0, two_modes(30).target)
+    assert not result.checks["r_hat"]
 
 
 @pytest.mark.slow

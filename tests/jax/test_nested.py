@@ -33,9 +33,10 @@ def test_the_info_holds_the_whole_run():
     assert (dead.loglikelihood[born] > dead.loglikelihood_birth[born]).all()
 
 
+@pytest.mark.slow
 def test_blackjax_integrates_the_dead_points_to_the_same_evidence():
     result = NestedSampler().run(0, gaussian().target)
-    log_weights = jax.jit(utils.log_weights)(jax.random.key(0), result.info.dead)
+    log_weights = utils.log_weights(jax.random.key(0), result.info.dead)
     theirs = special.logsumexp(np.asarray(log_weights), axis=0)
     assert result.logz == pytest.approx(theirs.mean(), abs=0.05)
     assert result.logzerr == pytest.approx(theirs.std(), rel=0.25)
