@@ -5,7 +5,7 @@ and proposes its replacements, so that a good fit renews it in one or two calls 
 has only to find the mass: the estimate is made afterwards, with a frozen q0.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -29,6 +29,7 @@ RENEWED = 0.75  # the share of particles to replace at each step
 POOR_RATE = 0.35  # of accepted Morph proposals, below which a better fit is sought
 LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
 MAX_STEPS = 400
+MOST_STAGES = 20
 MAX_FIRST_DRAWS = 1_000_000
 
 
@@ -87,6 +88,8 @@ class Exploration:
     n_modes: int = 1
     morph: Density = field(init=False)
     notable: list[Candidates] = field(default_factory=list)  # starting points for the search
+
+    stages: list[tuple[Density, Candidates]] = field(default_factory=list)  # Morphs and their draws
 
     def __post_init__(self) -> None:
         self.budget = self.pool.calls_left
@@ -215,8 +218,10 @@ class Exploration:
             return particles, np.zeros(len(points), bool)
         rise = trial.log_q0 - particles.log_q0 + self.beta * (trial.log_psi - particles.log_psi)
         moved = rise + log_hastings > -allowance
-        if isinstance(move, Independent):  # where the Morph is thinnest for the posterior's height
-            self.notable.append(trial[np.argsort(trial.log_posterior + log_hastings)[-8:]])
+        if isinstance(move, Independent) and not any(m is self.morph for m, _ in self.stages[-1:]):
+            drawn = replace(trial, log_psi=trial.log_posterior - self.morph.log_prob(points))
+            self.stages = [*self.stages[-MOST_STAGES:], (self.morph, drawn)]
+            self.notable.append(drawn[np.argsort(drawn.log_psi)[-16:]])
         rows = np.arange(len(points))
         return Candidates.join([particles, trial])[rows + moved * len(points)], moved
 

@@ -95,15 +95,21 @@ def evidence(
         # Each stage has its own stream, so that a resumed run may skip the earlier ones.
         streams = [np.random.default_rng(s) for s in generator.integers(2**62, size=2 * ATTEMPTS)]
         prepared = _frozen(pool, sample, layers, target, streams[0], report)
+        earlier = []
         while True:
             stage = 2 * prepared.revision + 1
             result, settled = _sample(pool, prepared, target, streams[stage], report)
             if settled:
                 break
+            earlier.append((result, prepared))
             with pool.limited(seconds=pool.seconds_left / 2):
                 rng = streams[stage + 1]
                 prepared = revise_q0(pool, prepared, result, layers, target, rng, report)
             _keep(pool, prepared)
+        if earlier and pool.out_of_time and result.logzerr > earlier[-1][0].logzerr:
+            ending = {"success": False, "termination_reason": "max_wall_time"}
+            result = replace(earlier[-1][0], n_likelihood_calls=pool.n_calls, **ending)
+            prepared = earlier[-1][1]
 
     given = {
         "logzerr": target,

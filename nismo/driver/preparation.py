@@ -13,7 +13,7 @@ from nismo.candidates import Candidates
 from nismo.driver.explore import Exploration, NothingFound, Prior
 from nismo.driver.pilots import Pilots
 from nismo.driver.search import take_in_missed
-from nismo.driver.tails import widen
+from nismo.driver.tails import cover, widen
 from nismo.errors import ModelError
 from nismo.morph.layered import Layers
 from nismo.morph.proposal import HELD_OUT, MorphProposal
@@ -92,8 +92,10 @@ def prepare_q0(
             # Where several modes were missed, a few climbs will not find them all.
             if explored := _rescue(pilots, doubted=True, tolerated=POOR * (n_found == 1)):
                 n_found += take_in_missed(pilots, held_out, explored.notable)
-        if _finish(pilots) and explored is None and _rescue(pilots, True, tolerated=0.1):
+        cut_short = _finish(pilots)
+        if cut_short and explored is None and (explored := _rescue(pilots, True, tolerated=0.1)):
             _finish(pilots)
+        cover(pilots, explored.stages if explored else [])
     calls["pilots"] = pool.n_calls - sum(calls.values())
 
     return Prepared(
@@ -122,9 +124,11 @@ def revise_q0(
         pilots = Pilots(pool, layers, sample, target, rng, report, repaired=True)
         pilots.adopt(prepared.q0.density)
         pilots.logz, pilots.variance = result.logz, len(record) / result.ess + 1
-        if effective_size(sample.weights) < 10 or not pilots.start_over(sample):
-            _rescue(pilots, doubted=True)
+        refitted = effective_size(sample.weights) > 10 and pilots.start_over(sample)
+        explored = None if refitted else _rescue(pilots, doubted=True)
         _finish(pilots)
+        # What the old q0 covered must not be lost to a fit that rests on few large weights.
+        cover(pilots, [(prepared.q0.density, record), *(explored.stages if explored else [])])
     calls = prepared.info["calls"]
     calls = {**calls, "pilots": calls["pilots"] + pool.n_calls - prepared.n_calls}
     return replace(

@@ -1,4 +1,4 @@
-"""Probe past the edge of q0 along each of its axes, and widen it where the posterior goes on.
+"""Guard the edges of q0: find where the posterior goes on past them, and widen q0 there.
 
 A chain that never entered a funnel's neck, or a long tail, looks perfect from inside: neither
 pilots nor held-out draws go there.
@@ -6,7 +6,8 @@ pilots nor held-out draws go there.
 
 import numpy as np
 
-from nismo.arrays import LOG_2PI, Array, normalise
+from nismo.arrays import LOG_2PI, Array
+from nismo.candidates import Candidates
 from nismo.driver.pilots import Pilots
 from nismo.morph.component import Component
 from nismo.morph.density import Density
@@ -36,10 +37,30 @@ def widen(pilots: Pilots) -> float:
     if not (found := sorted(found, reverse=True)[:MOST_ADDED]):
         return 0.0
     masses = np.array([mass for mass, *_ in found])
-    wider = (density.components[k].widened(axis, 2.2) for _, k, axis in found)
-    weights = normalise(np.log(np.append(density.weights, np.minimum(8 * masses, 1 / len(found)))))
-    pilots.density = Density((*density.components, *wider), weights, density.tail)
+    wider = [density.components[k].widened(axis, 2.2) for _, k, axis in found]
+    pilots.density = density.plus(wider, np.minimum(8 * masses, 1 / len(found)))
     return float(masses.sum())
+
+
+def cover(pilots: Pilots, stages: list[tuple[Density, Candidates]]) -> None:
+    """Add an earlier, broader Morph if its draws show thinly spread mass that q0 lacks.
+
+    Each stage comes with draws from it, whose Psi refers to it.
+    """
+    options = []
+    for k, (_, seen) in enumerate(stages):
+        weights = np.exp(np.minimum(seen.log_psi - pilots.logz, 50))
+        rows = np.flatnonzero(weights > 1e-4)
+        log_psi = seen.log_posterior[rows] - pilots.density.log_prob(seen.points[rows])
+        lacking = weights[rows[log_psi > pilots.logz + 2 * THIN]] / len(seen)
+        if len(lacking) > 1 and (sure := lacking.sum() - lacking.max()) > EDGE / 4:
+            options.append((sure, np.sqrt(len(seen) * lacking @ lacking), k))
+    if options:
+        # The share that minimises the variance is the root of the weights' second moment.
+        _, share, k = max(options)
+        broad, share = stages[k][0], float(np.clip(share, 0.02, 0.5))
+        pilots.density = pilots.density.plus(broad.components, share * broad.weights)
+        pilots.variance += 2 * share
 
 
 def _lacking(pilots: Pilots, component: Component, sides: Array, repeats: int) -> Array:

@@ -1,8 +1,10 @@
 """The Morph's density: a mixture of components, each with a heavy-tailed share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nismo.arrays import Array, choose, log_sum_exp, open_unit
 from nismo.morph.component import Component
@@ -26,6 +28,11 @@ class Density(Record):
     def n_uniforms(self) -> int:
         """One picks the component, one is a radius, and each axis has its own."""
         return self.ndim + 2
+
+    def plus(self, components: Sequence[Component], shares: ArrayLike) -> "Density":
+        """This density with more components, whose shares are relative to its whole mass."""
+        weights = np.append(self.weights, shares)
+        return Density((*self.components, *components), weights / weights.sum(), self.tail)
 
     def log_parts(self, x: Array) -> Array:
         """Each component's weighted log density, one a row."""

@@ -41,8 +41,10 @@ class Layers:
                 [share * part.weights for share, part in zip(shares, parts, strict=True)]
             ),
         )
-        if len(groups) > 1:  # modes that repeat along each axis are a product of marginals
-            density = _best([density, _single(self.component(train, held, curved=False))], held)
+        if len(groups) > 1:
+            # One component suits modes that repeat along each axis, and covers faint ones between.
+            whole = self.component(train, held, curved=False)
+            density = _best([density, density.plus([whole], [0.05]), _single(whole)], held)
         # Few draws leave more of the posterior unseen.
         return replace(density, tail=float(np.clip(5 * len(self.bounds) / train.size, 0.01, 0.2)))
 
@@ -77,6 +79,11 @@ class Layers:
             yield from over(fit_triangular(y, weights, order, curved=True), joint=True)
             if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:
                 yield from over(fit_triangular(y, weights, basis, curved=True), joint=False)
+            if (
+                train.size > 30 * ndim
+                and (basis := ordering.independent_basis(y, weights)) is not None
+            ):
+                yield from over(fit_triangular(y, weights, basis, curved=False), joint=False)
 
     def _mode(self, sample: Sample, is_held: Array) -> Density:
         """One component, or several that overlap if the held-out draws prefer them."""

@@ -51,11 +51,12 @@ def oblique_basis(y: Array, weights: Array) -> Array | None:
     children: list[Array] = []
     least = LEAST_BEND + 5 * ndim / weights.sum()
     direction, gain = _funnel(w, share)
-    if gain > least:
+    # Curves also make the spread grow, so a funnel must explain more than the first of them.
+    if gain > least and gain > 2 * _curve(w, share, np.eye(ndim))[2]:
         parents.append(direction)
     for _ in range(min((ndim - len(parents)) // 2, 10)):
         parent, child, gain = _curve(w, share, _complement(parents + children, ndim))
-        if gain < least:
+        if gain < least or np.abs(np.array([*parents, 0 * parent]) @ parent).max() > 0.9:
             break
         parents.append(parent)
         children.append(child)
@@ -87,22 +88,26 @@ def _funnel(w: Array, share: Array) -> tuple[Array, float]:
         slope = _regress(design, np.log(rest), share / (1 + rest / w.shape[1]))[1:]
         direction = slope / (np.linalg.norm(slope) + 1e-300)
         rest = np.maximum(squares - (w @ direction) ** 2, 1e-12)
-    return direction, float((w.shape[1] - 1) * (slope @ slope) / 4)
+    change = np.log(share @ rest) - np.log(share @ (rest * np.exp(-w @ slope)))
+    return direction, float((w.shape[1] - 1) * change / 2)
 
 
 def _curve(w: Array, share: Array, free: Array) -> tuple[Array, Array, float]:
     """A direction whose square predicts another, that other, and the nats that it explains."""
     z, ones = w @ free.T, np.ones(len(w))
     damped = share / (1 + (z * z).mean(axis=1) / 4)
-    # Start from the third moments' strongest child, and the direction that bends it most.
+    # The third moments along a child show the directions that bend it; the best gives a new child.
     skew = (z.T * damped) @ ((z * z).sum(axis=1) - len(free))
-    for _ in range(4):
-        values, vectors = np.linalg.eigh((z.T * (damped * (z @ skew))) @ z)
-        t = z @ (parent := vectors[:, np.abs(values).argmax()])
-        skew = (z.T * damped) @ (t * t - 1)
-        skew -= (skew @ parent) * parent
+    for _ in range(5):
+        across = z - np.outer(z @ skew, skew) / (skew @ skew + 1e-300)
+        vectors = np.linalg.eigh((across.T * (damped * (z @ skew))) @ across)[1]
+        t = z @ vectors
+        squares = t * t - 1 - (share @ (t * t * t)) * t
+        children = (squares.T * share) @ z
+        best = np.argmax((children**2).sum(axis=1) / (share @ squares**2 + 1e-300))
+        parent, skew = vectors[:, best], children[best]
     parent, gain = parent @ free, 0.0
-    for _ in range(12):  # Gauss-Newton on child = a t**2, where t moves with its direction
+    for _ in range(25):  # Gauss-Newton on child = a t**2, where t moves with its direction
         t = w @ parent
         square = t * t - 1 - (share @ t**3) * t
         child = (share * square) @ w
@@ -111,7 +116,7 @@ def _curve(w: Array, share: Array, free: Array) -> tuple[Array, Array, float]:
             -0.5 * np.log(max(1 - fraction, 1e-6)),
             child / (np.linalg.norm(child) + 1e-300),
         )
-        if abs(gain - previous) < 1e-3:
+        if abs(gain - previous) < 2e-4:
             break
         tilt = _regress(np.column_stack([ones, t, t[:, None] * w]), w @ child, share)[2:]
         bend = tilt @ parent
@@ -119,3 +124,29 @@ def _curve(w: Array, share: Array, free: Array) -> tuple[Array, Array, float]:
         parent = parent + turn / max(1, 2 * float(np.linalg.norm(turn)))
         parent /= np.linalg.norm(parent)
     return parent, child, float(gain)
+
+
+def independent_basis(y: Array, weights: Array) -> Array | None:
+    """Coordinates in which skewed or heavy-tailed draws are a product, by FastICA."""
+    whiten, rows = whitening(y, weights), slice(None, None, -(-len(y) // ROWS))
+    w, share = (y @ whiten)[rows], weights[rows] / weights[rows].sum()
+    ndim = w.shape[1]
+    turn, least = np.eye(ndim), 4 / weights.sum() * (ndim + 4)
+    for step in range(40):
+        # Each source's score is approximated by one odd and one even bounded function.
+        s = w @ turn.T
+        odd, bell = np.tanh(s), np.exp(-0.25 * s * s)
+        odd_slope, bell_slope = share @ (1 - odd * odd), share @ (-0.5 * s * bell)
+        a, b = share @ (s * odd) - odd_slope, share @ (s * bell) - bell_slope
+        a, b = a / 0.03, b / 0.075  # the variance of each function's nonlinear part
+        score = a * (odd - odd_slope * s) + b * (bell - bell_slope * s)
+        gain = 0.5 * (0.03 * a * a + 0.075 * b * b)
+        if step == 6 and gain.max() < least:
+            return None
+        left, _, right = np.linalg.svd((score.T * share) @ w + 0.3 * least * turn)
+        previous, turn = turn, left @ right
+        if (1 - np.abs((turn * previous).sum(axis=1))) @ gain < 1e-4 * gain.sum():
+            break
+    basis = turn @ whiten.T
+    oblique = np.abs(basis @ moments(y, weights)[1]).max(axis=1) < 0.99
+    return basis[np.argsort(-gain)] if gain @ oblique > 2 * least else None
