@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import unseen
 
 import nismo
 
 HERE = Path(__file__).parent
+DOCS = HERE.parent / "docs"
 PEER_PACKAGES = ["nismo==0.1.4", "morphZ==0.4.4", "nautilus-sampler==1.0.6", "dynesty==3.2.0"]
 
 
@@ -24,7 +26,8 @@ class Bench:
         import real
         import synthetic
 
-        self.problems = {p.name: p for p in synthetic.problems() + real.problems()}
+        self.given, self.unseen = synthetic.problems() + real.problems(), unseen.problems()
+        self.problems = {problem.name: problem for problem in self.given + self.unseen}
 
     def kept(self, key, measure):
         path = self.out / ("_".join(map(str, key)) + ".json")

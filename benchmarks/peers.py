@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import unseen
 
 TIME_LIMIT = 150  # CPU seconds; a peer that is cut off has its cost so far reported
 
@@ -103,7 +104,8 @@ def main(directory, peer, name, seed, *options):
     import real
     import synthetic
 
-    problem = next(p for p in real.problems() + synthetic.problems() if p.name == name)
+    every = (p for module in (real, synthetic, unseen) for p in module.problems())
+    problem = next(p for p in every if p.name == name)
     likelihood = Counted(problem)
     try:
         logz, logzerr = PEERS[peer](problem, likelihood, int(seed), *options)

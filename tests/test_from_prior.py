@@ -1,0 +1,52 @@
+"""`evidence` with no draws."""
+
+import numpy as np
+import pytest
+from cases import SHAPES, Counted, boxed, gaussian, log_normal, modes
+from scipy import special
+
+import nismo
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_known_evidence(shape):
+    case = SHAPES[shape]()
+    counted = Counted(case.model.log_likelihood_fn)
+    result = nismo.evidence(case.but(log_likelihood_fn=counted).model, rng=1)
+    case.check(result)
+    assert result.n_likelihood_calls == counted.n < 60_000
+
+
+def test_a_light_mode_gets_its_weight():
+    case = modes(6, shares=(0.97, 0.03))
+    case.check(result := nismo.evidence(case.model, rng=0))
+    assert result.posterior_weights @ (result.all_points[:, 0] > 0) == pytest.approx(0.03, rel=0.1)
+
+
+@pytest.mark.parametrize("vectorized", [True, False])
+def test_a_transform_alone_gives_physical_parameters(vectorized):
+    model = nismo.CallableModel(
+        ndim=2,
+        log_likelihood_fn=lambda x: log_normal(x, [3.0, -40.0], [0.5, 2.0]).sum(-1),
+        prior_transform=lambda u: special.ndtri(u) * [4.0, 30.0],
+        vectorized=vectorized,
+    )
+    result = nismo.evidence(model, rng=0)
+    truth = log_normal(np.array([3.0, -40.0]), 0, np.hypot([0.5, 2], [4, 30])).sum()
+    assert abs(result.logz - truth) < 4 * result.logzerr
+    assert result.samples.mean(axis=0) == pytest.approx([2.954, -39.82], abs=0.15)
+    assert len(result.samples) > 1000
+
+
+def test_most_of_the_prior_may_have_no_likelihood():
+    case = boxed(
+        lambda x: np.where((x * x).sum(1) < 1, 0.0, -np.inf), None, [(-10, 10)] * 2, np.log(np.pi)
+    )
+    case.check(nismo.evidence(case.model, rng=0))
+
+
+def test_an_exploration_cut_short_is_not_reliable():
+    with pytest.warns(nismo.NISMOWarning):
+        result = nismo.evidence(gaussian(10, 1e-3).model, max_likelihood_calls=600, rng=0)
+    assert not result.checks["explored"]
+    assert result.n_likelihood_calls <= 600
