@@ -33,7 +33,7 @@ class FlatModel:
     shapes: Mapping[str, tuple[int, ...]]
 
     def log_prior(self, theta: Any) -> Any:
-        parts, total, inside = self._split(theta), 0.0, True
+        parts, total, inside = self._split(theta), 0.0, jnp.array(True)
         for name, site in self._at(parts).items():
             if not _is_latent(site):
                 continue

@@ -33,7 +33,7 @@ class Lineage:
         # The terms are centred on their own mean, which hides one family's worth of variance.
         hidden = min(1 / self.families, 0.5)
         self.influence += np.bincount(self.ancestor, excess, n) / np.sqrt(1 - hidden)
-        self.independent_variance += excess @ excess
+        self.independent_variance += float(excess @ excess)
         self.ancestor = self.ancestor[parents]
 
     def error(self) -> float:

@@ -24,7 +24,7 @@ def float64() -> Iterator[None]:
     views: dict[int, tuple[Any, Any]] = {}
 
     def convert_view(value: Any) -> Any:
-        if type(value) is np.ndarray and jax.config.jax_enable_x64:
+        if type(value) is np.ndarray and jax.enable_x64.value:
             value = views.setdefault(id(value), (value, value.view()))[1]
         return convert(value)
 

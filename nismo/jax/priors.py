@@ -18,7 +18,8 @@ BATCH = 1024
 
 
 def new_key(rng: np.random.Generator) -> Any:
-    return jax.random.wrap_key_data(rng.integers(2**32, size=2, dtype="u4"), impl="threefry2x32")
+    words: Any = rng.integers(2**32, size=2, dtype="u4")
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def sampler(prior: Any, dim: int) -> Callable[[np.random.Generator], Array]:

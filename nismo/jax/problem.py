@@ -38,11 +38,12 @@ class Problem:
 
     def start(self, n: int, at_least: int | None = None) -> Candidates:
         """Prior draws, up to the ``n``-th at which the likelihood is not zero."""
-        parts, found = [], 0
+        parts: list[Candidates] = []
+        found = 0
         most = min(MOST_DRAWS * n, max(validate.max_candidates(self.dim) // 10, 2 * n))
         while found < n and len(parts) * priors.BATCH < most:
             parts.append(self.evaluate(self.sample_prior(self.rng)))
-            found += np.count_nonzero(parts[-1].log_psi > -np.inf)
+            found += int(np.sum(parts[-1].log_psi > -np.inf))
         draws = Candidates.join(parts)
         if found < (at_least or n):
             raise ModelError(

@@ -79,9 +79,9 @@ def walk(
         return walker, _select(over, opened(walker, cut.move + 1, u), shrunk)
 
     def trip(carry: Any) -> Any:
-        i, state = carry
+        i, (current, cut) = carry
         u = jax.random.uniform(jax.random.fold_in(key, i), (n, 3))
-        return i + 1, jax.vmap(attempt)(*state, first, start.log_prior, u)
+        return i + 1, jax.vmap(attempt)(current, cut, first, start.log_prior, u)
 
     # The first trip only opens a slice: it tries the walker's own place, as the end of move -1.
     zero = jnp.zeros(n)

@@ -57,7 +57,7 @@ def trace(name: str, function: Callable[[Any], Any], example: Any, source: Any) 
         ) from error
     digest = hashlib.sha256(str(closed.jaxpr).encode())
     for value in _embedded(closed.jaxpr):
-        is_key = jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+        is_key = jax.numpy.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
     # A bound method is a new object at every access.
     identity = tuple(id(getattr(source, part, source)) for part in ("__self__", "__func__"))
