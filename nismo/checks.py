@@ -155,6 +155,11 @@ def explored(beta: float) -> Check:
     return verdict(beta == 1, beta, finding, remedy)
 
 
+def too_few_draws(size: float) -> Check:
+    finding = f"q0 rests on an effective {size:.0f} draws, and fits the posterior poorly."
+    return verdict(False, size, finding, "Give more draws, or raise the limit on calls or time.")
+
+
 def prior_mass(log_mass: float, error: float) -> Check:
     finding = f"The log of the prior's integral is {log_mass:+.3f}."
     remedy = "It must be zero, or log Z is off by as much: add the normalising constants."

@@ -109,7 +109,10 @@ def load(path: PathLike) -> Any:
     except OSError as error:
         raise StorageError(f"Could not open {path}: {error}") from error
     with file:
-        return read(file, str(path))
+        value = read(file, str(path))
+    if not isinstance(value, Record):
+        raise StorageError(f"{path} is not a file that NISMO saved: it holds no result or Morph.")
+    return value
 
 
 def digest(value: Any) -> str:

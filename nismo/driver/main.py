@@ -122,7 +122,8 @@ def evidence(
         "settings": {**result.metadata["settings"], **given, "max_wall_time": max_wall_time},
         "initial_rng_state": first_state,
     }
-    result = replace(result, metadata=metadata, info=prepared.info, checks=prepared.checks)
+    info = {**prepared.info, "calls_before_freeze": prepared.n_calls}
+    result = replace(result, metadata=metadata, info=info, checks=prepared.checks)
     result = checks.apply(result, working, _rescored(prepared), prepared.faithful)
     return result if working is model else cube.to_parameters(result, model)
 

@@ -1,7 +1,6 @@
 """Everything that `evidence` does before it freezes q0."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 from nismo import checks
 from nismo.arrays import Array, effective_size
 from nismo.candidates import Candidates
-from nismo.driver.explore import Exploration, NothingFound, Prior
+from nismo.driver.explore import Exploration, Prior
 from nismo.driver.pilots import Pilots
+from nismo.driver.rescue import is_curved, rescue
 from nismo.driver.search import take_in_missed
 from nismo.driver.tails import cover, widen
 from nismo.errors import ModelError
@@ -21,13 +21,16 @@ from nismo.morph.training import Sample, condense, split
 from nismo.parallel.pool import Pool
 from nismo.parallel.session import probe
 from nismo.progress import Reporter
-from nismo.proposal import Proposal
 from nismo.result import Check, NISMOResult
 from nismo.sampler import CHECKED_DRAWS
 from nismo.storage import Record
 
-POOR = 3.0  # a variance of Psi / Z past which pilots alone may not find all of the posterior
-HOPELESS = 100.0  # and one past which rejection cannot reach its bulk
+# Variances of Psi / Z under q0.
+POOR = 3.0  # pilots alone may not find all of the posterior
+MISLEADING = 10.0  # the draws may not follow it
+HOPELESS = 100.0  # rejection cannot reach its bulk
+
+SCANT = 150  # effective draws below which a hundredth of the mass may lie past them
 SUBSTANTIAL = 0.015  # a missed share of Z that calls for a new fit
 WIDENINGS = 8
 
@@ -55,55 +58,31 @@ def prepare_q0(
     rng: np.random.Generator,
     report: Reporter,
 ) -> Prepared:
-    found, calls, explored = {}, {}, None
+    found, explored = {}, None
     if sample is None:
         with pool.limited(calls=0.75 * pool.calls_left):
             explored = Exploration(pool, Prior(pool.model), layers, rng, report)
             sample = explored.run()
         found["explored"] = checks.explored(explored.beta)
-    calls["exploration"] = pool.n_calls
 
     train, held = split(sample)
     kept = held.equal(HELD_OUT, rng)
-    held_out = pool.evaluate(kept[: int(min(CHECKED_DRAWS, pool.calls_left / 10))])
-    if held_out is not None:
-        if len(held_out) > 3 and held_out.log_psi.max() == -np.inf:
-            raise ModelError(
-                f"The log likelihood is -inf at all {len(held_out)} draws that were tried. Check "
-                "the likelihood at one of them, and the order of the columns."
-            )
-        probe(pool, held_out)
-    calls["checks"] = pool.n_calls - sum(calls.values())
-
+    held_out = _first_values(pool, kept)
     with pool.limited(calls=0.6 * pool.calls_left):
         pilots = Pilots(pool, layers, train, target, rng, report)
         pilots.adopt(layers.fit(train, held), held_out)
-        doubted = pilots.few
         if explored is None:
-            pilots.leap()
-        pilots.repair()
-        if explored is None and (doubted or pilots.repaired or pilots.variance > POOR):
-            explored = _rescue(pilots, doubted or pilots.repaired)
-        before = pool.n_calls
-        n_found = take_in_missed(pilots, held_out, explored.notable if explored else [])
-        calls["search"] = pool.n_calls - before
-        if n_found and explored is None:
-            pilots.repair()
-            # Where several modes were missed, a few climbs will not find them all.
-            if explored := _rescue(pilots, doubted=True, tolerated=POOR * (n_found == 1)):
-                n_found += take_in_missed(pilots, held_out, explored.notable)
-        cut_short = _finish(pilots)
-        if cut_short and explored is None and (explored := _rescue(pilots, True, tolerated=0.1)):
-            _finish(pilots)
-        cover(pilots, explored.stages if explored else [])
-    calls["pilots"] = pool.n_calls - sum(calls.values())
-
+            n_found = _from_draws(pilots, held_out)
+        else:
+            n_found = _finish(pilots, held_out, explored)[0]
+    if pilots.train.size < SCANT and pilots.variance > 0.3:
+        found["enough_draws"] = checks.too_few_draws(pilots.train.size)
     return Prepared(
         **_outcome(pilots, kept),
         held_out=held_out,
-        faithful=not calls["exploration"] and not pilots.repaired,
+        faithful=explored is None and not pilots.repaired,
         checks=found,
-        info={"calls": calls, "modes_found": n_found, "repaired": pilots.repaired},
+        info={"modes_found": n_found, "repaired": pilots.repaired},
     )
 
 
@@ -125,51 +104,64 @@ def revise_q0(
         pilots.adopt(prepared.q0.density)
         pilots.logz, pilots.variance = result.logz, len(record) / result.ess + 1
         refitted = effective_size(sample.weights) > 10 and pilots.start_over(sample)
-        explored = None if refitted else _rescue(pilots, doubted=True)
-        _finish(pilots)
+        _finish(pilots, prepared.held_out, None if refitted else rescue(pilots, doubted=True))
         # What the old q0 covered must not be lost to a fit that rests on few large weights.
-        cover(pilots, [(prepared.q0.density, record), *(explored.stages if explored else [])])
-    calls = prepared.info["calls"]
-    calls = {**calls, "pilots": calls["pilots"] + pool.n_calls - prepared.n_calls}
+        cover(pilots, [(prepared.q0.density, record)])
     return replace(
         prepared,
         **_outcome(pilots, prepared.q0.held_out),
         faithful=False,
-        info={**prepared.info, "calls": calls, "repaired": True},
+        info={**prepared.info, "repaired": True},
         revision=prepared.revision + 1,
     )
 
 
-def _rescue(pilots: Pilots, doubted: bool, tolerated: float = POOR) -> Exploration | None:
-    """Temper to the posterior if q0 is still poor: from the prior if the draws were misleading."""
-    pool = pilots.pool
-    references: list[tuple[Proposal, float]] = [(replace(pilots.density, tail=0.2), tolerated)]
-    if doubted and pool.model.prior_transform is not None:
-        references.insert(0, (Prior(pool.model), min(tolerated, 0.5)))
-    for reference, least in references:
-        if pilots.variance < least or pool.calls_left < 10_000 or pool.out_of_time:
-            continue
-        with pool.limited(calls=min(0.7 * pool.calls_left, 1e6)), suppress(NothingFound):
-            rescue = Exploration(pool, reference, pilots.layers, pilots.rng, pilots.report)
-            sample = rescue.run()
-            if rescue.beta == 1 and pilots.start_over(sample):
-                pilots.repaired = True
-                return rescue
-    return None
+def _first_values(pool: Pool, draws: Array) -> Candidates | None:
+    """Evaluate some held-out draws, and make sure that the likelihood can be used."""
+    held_out = pool.evaluate(draws[: int(min(CHECKED_DRAWS, pool.calls_left / 10))])
+    if held_out is not None:
+        if len(held_out) > 3 and held_out.log_psi.max() == -np.inf:
+            raise ModelError(
+                f"The log likelihood is -inf at all {len(held_out)} draws that were tried. Check "
+                "the likelihood at one of them, and the order of the columns."
+            )
+        probe(pool, held_out)
+    return held_out
 
 
-def _finish(pilots: Pilots) -> bool:
-    """Improve q0 and guard its tails; say whether the draws proved to be cut short."""
+def _from_draws(pilots: Pilots, held_out: Candidates | None) -> int:
+    """Mend q0 by the cheapest means that can be trusted; return the number of modes added."""
+    doubted = pilots.train.size < SCANT or pilots.variance > MISLEADING
+    pilots.leap()
+    pilots.repair()
+    explored = rescue(pilots, doubted) if pilots.variance > POOR else None
+    n_found, cut_short = _finish(pilots, held_out, explored)
+    # A few climbs do not find many modes, and probes cannot follow a curve far.
+    unsure = n_found > 1 or ((doubted or cut_short or n_found) and is_curved(pilots))
+    if explored is None and unsure and (explored := rescue(pilots, doubted=True)):
+        n_found += _finish(pilots, held_out, explored)[0]
+    return n_found
+
+
+def _finish(
+    pilots: Pilots, held_out: Candidates | None, explored: Exploration | None
+) -> tuple[int, bool]:
+    """Search, improve and guard; return the modes added, and whether q0 had been cut short."""
+    if explored:
+        pilots.repair()
+    n_found = take_in_missed(pilots, held_out, explored.notable if explored else [])
     cut_short = False
     for _ in range(WIDENINGS):
-        pilots.repair()
+        if n_found or cut_short:
+            pilots.repair()
         pilots.polish()
         if widen(pilots) < SUBSTANTIAL:
             break
         pilots.repaired = cut_short = True
         if not pilots.refit():
             break
-    return cut_short
+    cover(pilots, explored.stages if explored else [])
+    return n_found, cut_short
 
 
 def _outcome(pilots: Pilots, held_out: Array) -> dict[str, Any]:

@@ -1,0 +1,51 @@
+"""When pilots cannot mend q0, find the posterior again by tempering."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from nismo.driver.explore import Exploration, NothingFound, Prior
+from nismo.driver.peaks import Frame
+from nismo.driver.pilots import Pilots
+from nismo.morph.training import Sample
+from nismo.proposal import Proposal
+
+LEAST_CALLS = 10_000
+MOST_CALLS = 1_000_000
+CURVED = 0.15  # nats by which q0 differs from linear components
+
+
+def rescue(pilots: Pilots, doubted: bool) -> Exploration | None:
+    """The exploration that gave a better q0, if one did."""
+    pool = pilots.pool
+    for reference in _references(pilots, doubted):
+        if pool.calls_left < LEAST_CALLS or pool.out_of_time:
+            break
+        with pool.limited(calls=min(0.7 * pool.calls_left, MOST_CALLS)), suppress(NothingFound):
+            explored = Exploration(pool, reference, pilots.layers, pilots.rng, pilots.report)
+            sample = explored.run()
+            if explored.beta == 1 and pilots.start_over(sample):
+                pilots.repaired = True
+                return explored
+    return None
+
+
+def is_curved(pilots: Pilots) -> bool:
+    bulk = replace(pilots.density, tail=1e-12)
+    x = bulk.sample(2_000 + 200 * bulk.ndim, pilots.rng)
+    linear = pilots.layers.quick(Sample(x, np.ones(len(x))))
+    return bool(np.mean(bulk.log_prob(x) - linear.log_prob(x)) > CURVED)
+
+
+def _references(pilots: Pilots, doubted: bool) -> Iterator[Proposal]:
+    """Doubted draws must not steer the start: take the prior, or else something far wider."""
+    density, model = pilots.density, pilots.pool.model
+    if doubted and model.prior_transform is not None:
+        yield Prior(model)
+    if doubted:
+        frames = [Frame.of(component, pilots.rng) for component in density.components]
+        wide = [replace(f, factor=3 * f.factor).density(pilots.layers, pilots.rng) for f in frames]
+        density = replace(density, components=tuple(part.components[0] for part in wide))
+    yield replace(density, tail=0.2)
