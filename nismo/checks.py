@@ -155,9 +155,9 @@ def explored(beta: float) -> Check:
     return verdict(beta == 1, beta, finding, remedy)
 
 
-def too_few_draws(size: float) -> Check:
-    finding = f"q0 rests on an effective {size:.0f} draws, and fits the posterior poorly."
-    return verdict(False, size, finding, "Give more draws, or raise the limit on calls or time.")
+def unfinished_repair(variance: float) -> Check:
+    finding = "The draws are too few or miss part of the posterior, and a limit ended the repair."
+    return verdict(False, variance, finding, "Give better draws, or allow more calls and time.")
 
 
 def prior_mass(log_mass: float, error: float) -> Check:

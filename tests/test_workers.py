@@ -98,9 +98,11 @@ def test_a_process_pool(tmp_path):
 def test_dask(tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
-        with distributed.Client(cluster) as client:
-            check_executor(tmp_path / "log", executor=client.get_executor())
+    with (
+        distributed.LocalCluster(host="127.0.0.1", **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        check_executor(tmp_path / "log", executor=client.get_executor())
 
 
 def test_mpi(tmp_path):

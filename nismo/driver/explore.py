@@ -155,9 +155,13 @@ class Exploration:
 
     def _hasten(self, particles: Candidates) -> Array:
         """Weights that carry a lagging population from its own Morph towards the target."""
-        lag = particles.log_q0 + self.beta * particles.log_psi
-        lag -= self.morph.log_prob(particles.points)
+        lag = self._lag(particles)
         return normalise(self._bearable(lag, 1.0) * lag)
+
+    def _lag(self, particles: Candidates) -> Array:
+        """The log of the present target over the Morph."""
+        target = particles.log_q0 + self.beta * particles.log_psi
+        return target - self.morph.log_prob(particles.points)
 
     def _bearable(self, log_weights: Array, most: float) -> float:
         """The largest power of the weights that leaves enough of an effective population."""
@@ -176,8 +180,12 @@ class Exploration:
     def _fit(self, points: Array, weights: Array, thorough: bool) -> None:
         order = self.rng.permutation(len(points))
         sample = condense(points[order], weights[order])
-        self.morph = self.layers.fit(*split(sample)) if thorough else self.layers.quick(sample)
-        self.n_modes = len(self.morph.weights)
+        morph = self.layers.fit(*split(sample)) if thorough else self.layers.quick(sample)
+        self.n_modes = len(morph.weights)
+        if self.n_modes > 1:  # a mode that chance has thinned must still be proposed, and widely
+            weights = normalise(0.6 * np.log(morph.weights))
+            morph = Density(morph.components, weights, max(morph.tail, 0.15))
+        self.morph = morph
 
     def _renew(self, old: Candidates, weights: Array, thorough: bool) -> Candidates:
         """Resample, then move until most particles are new."""
@@ -207,7 +215,18 @@ class Exploration:
         if main.triangular is not None and (leads := main.triangular.influence() > 1).any():
             for _ in range(2):
                 particles = self._sweep(particles, Slide(main, np.flatnonzero(leads)))[0]
-        return particles
+        return self._spread(particles)
+
+    def _spread(self, particles: Candidates) -> Candidates:
+        """Where the Morph is thin, copies stay put; spread them so that the next fit sees more."""
+        lag = self._lag(particles)
+        stuck = lag > max(np.median(lag) + 2, np.quantile(lag, 0.9))
+        if not stuck.any():
+            return particles
+        few = particles[stuck]
+        for scale in np.geomspace(1, 0.01, 8):
+            few = self._sweep(few, DifferentialEvolution(particles.points, scale))[0]
+        return Candidates.join([particles[~stuck], few])
 
     def _sweep(self, particles: Candidates, move: Move) -> tuple[Candidates, Array]:
         """One Metropolis-Hastings step of every particle."""

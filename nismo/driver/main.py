@@ -26,6 +26,8 @@ from nismo.sampler import NISMOSampler
 from nismo.stopping import LogZError, StoppingPolicy
 
 MIN_CALLS = 50
+N_LIVE = 200
+POSTERIOR_DRAWS = 2_000
 ATTEMPTS = 3  # at the last stage
 PATIENCE = 100_000  # calls that a poor q0 is given before it is revised
 FINAL_CALLS = 2_000_000  # the last stage's limit when the user sets none
@@ -202,10 +204,14 @@ def _sample(
         patience = min(patience, PATIENCE)
     revisable = prepared.revision < ATTEMPTS - 1
     on_trial = revisable and patience < min(limit, pool.calls_left / 3)
-    # A user with no draws wants a posterior too; this many iterations take about 2,000 draws.
-    plenty = "explored" in prepared.checks and pool.calls_left > 5_000
-    policy = StoppingPolicy([LogZError(target)], min_iterations=450 * plenty)
-    sampler = NISMOSampler(pool.model, prepared.q0, proposal_scheme=prepared.scheme)
+    # Stopping far sooner than the pilots promised would mean that the large weights were missed.
+    least = min(0.4 * expected, PATIENCE) * (not walks)
+    if "explored" in prepared.checks:  # a user with no draws wants a posterior too
+        least = max(least, POSTERIOR_DRAWS)
+    # With independent draws, iteration i comes after about n_live * exp(i / n_live) of them.
+    iterations = int(N_LIVE * math.log(max(min(least, pool.calls_left / 2) / N_LIVE, 1)))
+    policy = StoppingPolicy([LogZError(target)], min_iterations=iterations)
+    sampler = NISMOSampler(pool.model, prepared.q0, n_live=N_LIVE, proposal_scheme=prepared.scheme)
     with pool.limited(calls=patience if on_trial else limit):
         # The checkpoint files each batch under its stage, which must therefore name the q0.
         key = storage.digest(prepared.q0.density)[:16]

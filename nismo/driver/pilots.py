@@ -38,6 +38,7 @@ class Pilots:
     variance: float = 0.0  # of Psi / Z under q0; the last stage needs variance / target**2 calls
     logz: float = -np.inf
     repaired: bool = False  # whether the user's draws proved a poor guide
+    unmended: bool = False  # whether a limit stopped a repair that was needed
     drawn: list[Candidates] = field(default_factory=list)  # pilots, each with its own log q0
     values: list[Candidates] = field(default_factory=list)
 

@@ -75,14 +75,14 @@ def prepare_q0(
             n_found = _from_draws(pilots, held_out)
         else:
             n_found = _finish(pilots, held_out, explored)[0]
-    if pilots.train.size < SCANT and pilots.variance > 0.3:
-        found["enough_draws"] = checks.too_few_draws(pilots.train.size)
+    if (pilots.unmended) or (pilots.train.size < SCANT and pilots.variance > 0.3):
+        found["repair"] = checks.unfinished_repair(pilots.variance)
     return Prepared(
         **_outcome(pilots, kept),
         held_out=held_out,
         faithful=explored is None and not pilots.repaired,
         checks=found,
-        info={"modes_found": n_found, "repaired": pilots.repaired},
+        info={"modes_found": n_found, "repaired": bool(pilots.repaired)},
     )
 
 

@@ -12,7 +12,7 @@ from nismo.driver.pilots import Pilots
 from nismo.morph.training import Sample
 from nismo.proposal import Proposal
 
-LEAST_CALLS = 10_000
+LEAST_CALLS = 5_000
 MOST_CALLS = 1_000_000
 CURVED = 0.15  # nats by which q0 differs from linear components
 
@@ -22,11 +22,14 @@ def rescue(pilots: Pilots, doubted: bool) -> Exploration | None:
     pool = pilots.pool
     for reference in _references(pilots, doubted):
         if pool.calls_left < LEAST_CALLS or pool.out_of_time:
+            pilots.unmended = doubted
             break
         with pool.limited(calls=min(0.7 * pool.calls_left, MOST_CALLS)), suppress(NothingFound):
             explored = Exploration(pool, reference, pilots.layers, pilots.rng, pilots.report)
             sample = explored.run()
-            if explored.beta == 1 and pilots.start_over(sample):
+            arrived = explored.beta == 1 and not pool.out_of_time
+            pilots.unmended = doubted and not arrived
+            if arrived and pilots.start_over(sample):
                 pilots.repaired = True
                 return explored
     return None

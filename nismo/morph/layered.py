@@ -46,7 +46,8 @@ class Layers:
             whole = self.component(train, held, curved=False)
             density = _best([density, density.plus([whole], [0.05]), _single(whole)], held)
         # Few draws leave more of the posterior unseen.
-        return replace(density, tail=float(np.clip(5 * len(self.bounds) / train.size, 0.01, 0.2)))
+        unseen = 5 * len(self.bounds) * len(groups) / train.size
+        return replace(density, tail=float(np.clip(unseen, 0.01, 0.2)))
 
     def quick(self, sample: Sample) -> Density:
         """One linear component a separate mode, with nothing held out."""
