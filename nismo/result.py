@@ -14,6 +14,7 @@ from nismo.arrays import Array, effective_size, normalise, systematic
 from nismo.candidates import Candidates
 from nismo.errors import InputError
 from nismo.history import History, NestedRun
+from nismo.info import MclmcInfo
 from nismo.morph.proposal import MorphProposal
 from nismo.storage import Record
 
@@ -130,11 +131,12 @@ class NISMOResult(Record):
 
     def summary(self) -> str:
         """The answer, whether to trust it, and what to do if not."""
+        size = self.info.effective_draws.min() if isinstance(self.info, MclmcInfo) else self.ess
         ending = "Finished" if self.success else "Stopped before its target"
         lines = [
             self._headline(),
             f"{ending} ({self.termination_reason}) after {self.n_likelihood_calls:,} likelihood "
-            f"calls; effective sample size {self.ess:,.0f}.",
+            f"calls; effective sample size {size:,.0f}.",
         ]
         if self.reliable:
             lines.append(f"Reliable: all {len(self.checks)} checks passed.")

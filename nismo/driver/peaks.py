@@ -54,7 +54,9 @@ class Frame:
 
     def density(self, layers: Layers, rng: np.random.Generator) -> Density:
         """This frame's Gaussian as a Morph."""
-        x = self.outward(rng.standard_normal((400 + 200 * len(self.mean), len(self.mean))))
+        z = rng.standard_normal((200 + 100 * len(self.mean), len(self.mean)))
+        z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / len(z))).T
+        x = self.outward(np.vstack([z, -z]))  # with exactly the mean and covariance
         return Density((layers.component(Sample(x, np.ones(len(x))), None, False),), np.ones(1))
 
 

@@ -51,6 +51,11 @@ class Pilots:
         """Whether the draws are too few to show the posterior's shape."""
         return bool(self.train.size < 100 * self.density.ndim**0.5)
 
+    @property
+    def noise(self) -> float:
+        """The variance that a fit to this many draws has even if they follow the posterior."""
+        return float(np.expm1(min(1.5 * n_parameters(self.density) / self.train.size, 10)))
+
     def adopt(self, density: Density, held_out: Candidates | None = None) -> None:
         """Make a density the present q0, and measure it."""
         self.density = density
@@ -94,14 +99,36 @@ class Pilots:
         self._draw(min(size, self.pool.calls_left / 3))
         return self._restructure(worth=0)
 
+    def leap(self) -> None:
+        """Offer the Gaussians that the posterior's curvature gives, where small steps cannot help.
+
+        With too many parameters to refine, that is the curvature at the draws' mean; when q0 is
+        far off, the curvature at the peak.
+        """
+        pool, ndim = self.pool, self.density.ndim
+        single, large = len(self.density.weights) == 1, n_parameters(self.density) > MAX_PARAMETERS
+        central = single and large and self.variance > 1 and self.calls_needed > ndim**2
+        if self.logz == -np.inf or ndim > peaks.MAX_NDIM or not (central or self.variance > LOST):
+            return
+        frame = peaks.Frame.of(self.density.components[self.density.weights.argmax()], self.rng)
+        with suppress(peaks.NoPeak), pool.limited(calls=pool.calls_left / 2):
+            if central:
+                frame = peaks.laplace(pool, frame, frame.outward(np.zeros((1, ndim)))[0])[0]
+                self.offer(frame.density(self.layers, self.rng))
+            if self.variance > LOST:
+                known = Candidates.join(self.values)
+                frame = peaks.summit(pool, frame, known.points[known.log_posterior.argmax()])
+                if self.offer(frame.density(self.layers, self.rng)):
+                    self.drawn, self.values, self.repaired = self.drawn[-1:], self.values[-1:], True
+
     def repair(self) -> None:
         """Refit while q0 is poor and getting better, as with few, narrow or shifted draws."""
         stalls, first = 0, self.variance
         for _ in range(ROUNDS):
-            # A fit to positions alone accounts for this much; more calls would not be a repair.
             count = n_parameters(self.density)
-            noise = np.expm1(min(1.5 * count / self.train.size, 1.5))
-            enough = 1 + 2 * noise * (count > MAX_PARAMETERS) if not self.few else 0.3
+            enough = 0.3 if self.few else 1
+            if count > MAX_PARAMETERS:  # too many to refine, so the fit's own noise must stay
+                enough = 1 + 2 * min(self.noise, 3.5)
             if self.variance < enough or stalls == 2 or self.logz == -np.inf:
                 break
             before = self.variance, self.logz
@@ -130,18 +157,6 @@ class Pilots:
         if len(known) > 50 and np.isfinite(known.log_posterior).mean() > 0.3:
             density, left = refine(self.density, known.points, known.log_posterior)
             self.offer(replace(density, tail=float(np.clip(0.1 * left, THINNEST_TAIL, 0.05))))
-
-    def leap(self) -> None:
-        """If q0 is far off, offer Laplace's approximation, which small steps would not reach."""
-        if self.variance < LOST or self.logz == -np.inf or self.density.ndim > peaks.MAX_NDIM:
-            return
-        known = Candidates.join(self.values)
-        frame = peaks.Frame.of(self.density.components[self.density.weights.argmax()], self.rng)
-        with suppress(peaks.NoPeak):
-            with self.pool.limited(calls=self.pool.calls_left / 2):
-                frame = peaks.summit(self.pool, frame, known.points[known.log_posterior.argmax()])
-            if self.offer(frame.density(self.layers, self.rng)):
-                self.drawn, self.values, self.repaired = self.drawn[-1:], self.values[-1:], True
 
     def _relevant(self, known: Candidates) -> Candidates:
         """Pilots from the heavy tail, and from poorer fits, may lie where nothing matters."""

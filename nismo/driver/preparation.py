@@ -10,7 +10,7 @@ from nismo import checks
 from nismo.arrays import Array, effective_size
 from nismo.candidates import Candidates
 from nismo.driver.explore import Exploration, Prior
-from nismo.driver.pilots import Pilots
+from nismo.driver.pilots import LOST, Pilots
 from nismo.driver.rescue import is_curved, rescue
 from nismo.driver.search import take_in_missed
 from nismo.driver.tails import cover, widen
@@ -131,10 +131,12 @@ def _first_values(pool: Pool, draws: Array) -> Candidates | None:
 
 def _from_draws(pilots: Pilots, held_out: Candidates | None) -> int:
     """Mend q0 by the cheapest means that can be trusted; return the number of modes added."""
-    doubted = pilots.train.size < SCANT or pilots.variance > MISLEADING
+    doubted = pilots.train.size < SCANT or pilots.variance > MISLEADING + pilots.noise
     pilots.leap()
     pilots.repair()
-    explored = rescue(pilots, doubted) if pilots.variance > POOR else None
+    # Tempering costs some thousands of calls a dimension, which a sound q0 may not need in all.
+    pays = doubted or pilots.calls_needed > 2_000 * pilots.density.ndim or pilots.variance > LOST
+    explored = rescue(pilots, doubted) if pilots.variance > POOR and pays else None
     n_found, cut_short = _finish(pilots, held_out, explored)
     # A few climbs do not find many modes, and probes cannot follow a curve far.
     unsure = n_found > 1 or ((doubted or cut_short or n_found) and is_curved(pilots))
@@ -155,7 +157,7 @@ def _finish(
         if n_found or cut_short:
             pilots.repair()
         pilots.polish()
-        if widen(pilots) < SUBSTANTIAL:
+        if widen(pilots) < max(SUBSTANTIAL, pilots.target):
             break
         pilots.repaired = cut_short = True
         if not pilots.refit():

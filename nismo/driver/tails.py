@@ -79,4 +79,6 @@ def _lacking(pilots: Pilots, component: Component, sides: Array, repeats: int) -
         return np.zeros(len(sides))
     log_probe = component.forward(x)[1] + log_others - depth - np.log(STRIDE)
     mass = np.exp(np.minimum(seen.log_posterior - log_probe - pilots.logz, 0))
-    return (mass * (seen.log_psi > pilots.logz + THIN)).reshape(-1, repeats).mean(axis=1)
+    scatter = np.sqrt(np.log1p(pilots.variance))  # of log Psi anywhere
+    thin = seen.log_psi > pilots.logz + max(THIN, 3 * scatter)
+    return (mass * thin).reshape(-1, repeats).mean(axis=1)
