@@ -7,6 +7,7 @@ from scipy import special
 
 import nismo
 
+TRUST = "Within 2 sigma", "Mean sigma", "Worst reliable", "Reliable"
 REPETITION = 4_000  # the calls of one Warp-III repetition, on top of 4,000 that they share
 
 
@@ -39,12 +40,14 @@ def equal_calls(bench, problems=None):
 
 
 def calibration(bench, problems=None):
-    runs = {problem.name: default(bench, problem) for problem in problems or bench.given}
+    return trust_table({p.name: default(bench, p) for p in problems or bench.given})
+
+
+def trust_table(runs):
     first = next(iter(runs.values()))
     runs["**all**"] = {key: np.concatenate([r[key] for r in runs.values()]) for key in first}
-    header = ["Problem", "Within 2 sigma", "Mean sigma", "Worst reliable", "Reliable"]
     return table(
-        [*header, "Median calls", "Own seconds"],
+        ["Problem", *TRUST, "Median calls", "Own seconds"],
         [
             [name, *trust(r), f"{np.median(r['calls']):,.0f}", f"{np.median(r['own_seconds']):.2f}"]
             for name, r in runs.items()

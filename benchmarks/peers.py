@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import unseen
 
-TIME_LIMIT = 150  # CPU seconds; a peer that is cut off has its cost so far reported
+# CPU seconds; a peer that is cut off has its cost so far reported.
+TIME_LIMITS = {"incumbent": 150, "nautilus": 400, "dynesty": 150, "warp3": 150}
 
 
 class OutOfTime(Exception):
@@ -23,11 +24,11 @@ class OutOfTime(Exception):
 class Counted:
     """A problem's likelihood, with a count of its calls and the time limit."""
 
-    def __init__(self, problem):
-        self.problem, self.calls, self.start = problem, 0, time.process_time()
+    def __init__(self, problem, limit):
+        self.problem, self.limit, self.calls, self.start = problem, limit, 0, time.process_time()
 
     def __call__(self, x):
-        if time.process_time() - self.start > TIME_LIMIT:
+        if time.process_time() - self.start > self.limit:
             raise OutOfTime
         self.calls += len(x)
         return self.problem.log_likelihood(x)
@@ -106,7 +107,7 @@ def main(directory, peer, name, seed, *options):
 
     every = (p for module in (real, synthetic, unseen) for p in module.problems())
     problem = next(p for p in every if p.name == name)
-    likelihood = Counted(problem)
+    likelihood = Counted(problem, TIME_LIMITS[peer])
     try:
         logz, logzerr = PEERS[peer](problem, likelihood, int(seed), *options)
     except OutOfTime:

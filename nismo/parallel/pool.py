@@ -181,7 +181,9 @@ class Pool:
             # Splitting may cost a batched likelihood its efficiency, so split only to feed workers.
             share, longest = task.size / max(self.n_workers - 1, 1), math.inf
         else:
-            share, longest = task.size / (1 if self.serial else 2 * self.n_workers), LONGEST_JOB
+            # Walks in one job share the cost of each step; single calls are better spread thin.
+            jobs = self.n_workers * (1 if self.serial or task.cost > 1 else 2)
+            share, longest = task.size / jobs, LONGEST_JOB
         if self.seconds_per_call is None:
             return math.ceil(share) if self.model.vectorized or not self.serial else 1
         seconds = self.seconds_per_call * task.cost

@@ -1,0 +1,59 @@
+"""Measure everything in docs/benchmarks.md, and write its tables and plots in place.
+
+    python benchmarks/run.py --problems DIR [SECTION ...]
+
+It needs the `dev` extra, uv, and R with the bridgesampling package. Outcomes are kept in `--out`;
+delete the files there that start with `ours` after a change to the package.
+"""
+
+import argparse
+import os
+import re
+import warnings
+
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+import accuracy
+import from_prior
+import interfaces
+import schemes
+import workers
+from harness import DOCS, HERE, Bench
+
+import nismo
+
+SECTIONS = {
+    "equal-calls": accuracy.equal_calls,
+    "calls-plot": accuracy.calls_plot,
+    "calibration": accuracy.calibration,
+    "calibration-plot": accuracy.calibration_plot,
+    "unseen": accuracy.unseen,
+    "large": interfaces.large,
+    "prior-peers": from_prior.against_peers,
+    "prior-coverage": from_prior.coverage,
+    "sinusoid": from_prior.sinusoid,
+    "scheme-coverage": schemes.coverage,
+    "incumbent": schemes.against_incumbent,
+    "two-workers": workers.two_workers,
+    "many-workers": workers.many_workers,
+    "overheads": workers.overheads,
+    "interfaces": interfaces.everything,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problems", required=True, help="the folder of real.py and synthetic.py")
+    parser.add_argument("--out", default=HERE / "out")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", nismo.NISMOWarning)  # the tables count unreliable runs
+    bench, page = Bench(options.problems, options.out), DOCS / "benchmarks.md"
+    for name in options.sections or SECTIONS:
+        print(text := SECTIONS[name](bench), end="\n\n", flush=True)
+        place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+        page.write_text(place.sub(lambda _, text=text: f"\n{text}\n\n", page.read_text()))
+
+
+if __name__ == "__main__":
+    main()
