@@ -6,7 +6,6 @@ from cases import Normal, boxed
 from scipy import stats
 
 import nismo
-from nismo.driver.explore import Slide
 from nismo.schemes import moves
 from nismo.schemes.walk import Walks
 
@@ -18,7 +17,7 @@ EDGE = 0.5
 
 def slide(others):
     curved = others * np.exp(0.4 * others[:, :1] * [0, 1, 1])
-    return Slide(nismo.MorphProposal.fit(curved).density.components[0], np.arange(3))
+    return moves.Slide(nismo.MorphProposal.fit(curved).density.components[0], np.arange(3))
 
 
 def unbalanced(others):

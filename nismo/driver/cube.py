@@ -1,6 +1,6 @@
-"""Work in the unit cube when the prior is given only as a transform."""
+"""Work from the prior's transform: draw from it, and use the unit cube if it has no density."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,28 @@ from nismo.arrays import Array
 from nismo.candidates import Candidates
 from nismo.model import CallableModel
 from nismo.result import NISMOResult
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The prior as the reference, which makes Psi the likelihood."""
+
+    model: CallableModel
+
+    @property
+    def ndim(self) -> int:
+        return self.model.ndim
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Draws of the transform, less any that the prior's density rules out."""
+        x = np.empty((0, self.ndim))
+        while len(x) < n:
+            new = self.model.transform(rng.random((n, self.ndim)))
+            x = np.vstack([x, new[self.model.log_prior(new) > -np.inf]])
+        return x[:n]
+
+    def log_prob(self, theta: Array) -> Array:
+        return self.model.log_prior(theta)
 
 
 def cube_model(model: CallableModel) -> CallableModel:

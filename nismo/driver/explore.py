@@ -13,8 +13,6 @@ from nismo.arrays import Array, effective_size, log_sum_exp, normalise, systemat
 from nismo.candidates import Candidates
 from nismo.errors import ModelError
 from nismo.loop import FRUITLESS_DRAWS
-from nismo.model import CallableModel
-from nismo.morph.component import Component
 from nismo.morph.density import Density
 from nismo.morph.layered import Layers
 from nismo.morph.training import MIN_DISTINCT, Sample, condense, split
@@ -22,7 +20,7 @@ from nismo.parallel.pool import Pool
 from nismo.parallel.session import probe
 from nismo.progress import Progress, Reporter
 from nismo.proposal import Proposal
-from nismo.schemes.moves import DifferentialEvolution, Independent, Move
+from nismo.schemes.moves import DifferentialEvolution, Independent, Move, Slide
 
 KEPT = 0.35  # the share of its effective size that the population keeps at each step
 RENEWED = 0.75  # the share of particles to replace at each step
@@ -35,43 +33,6 @@ MAX_FIRST_DRAWS = 1_000_000
 
 class NothingFound(ModelError):
     """Too few of the reference's draws have a positive likelihood."""
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """The prior as the reference, which makes Psi the likelihood."""
-
-    model: CallableModel
-
-    @property
-    def ndim(self) -> int:
-        return self.model.ndim
-
-    def sample(self, n: int, rng: np.random.Generator) -> Array:
-        """Draws of the transform, less any that the prior's density rules out."""
-        x = np.empty((0, self.ndim))
-        while len(x) < n:
-            new = self.model.transform(rng.random((n, self.ndim)))
-            x = np.vstack([x, new[self.model.log_prior(new) > -np.inf]])
-        return x[:n]
-
-    def log_prob(self, theta: Array) -> Array:
-        return self.model.log_prior(theta)
-
-
-@dataclass(frozen=True, eq=False)
-class Slide:
-    """A step in one residual that sets the scale of others, which follow it: down a funnel."""
-
-    component: Component
-    axes: Array
-
-    def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        r, log_jacobian = self.component.forward(x)
-        axes = rng.choice(self.axes, len(x))
-        r[np.arange(len(x)), axes] += 1.5 * rng.standard_normal(len(x))
-        points = self.component.inverse(r)
-        return points, log_jacobian - self.component.forward(points)[1]
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
-"""The stages of `evidence`: fit, search, improve, freeze, sample, check."""
+"""`evidence`: take in the model and draws, run the stages, and check the result."""
 
-import math
 from concurrent.futures import Executor
 from dataclasses import replace
 from importlib import import_module
@@ -9,29 +8,20 @@ from typing import Any
 import numpy as np
 
 from nismo import checks, storage, validate
-from nismo.candidates import Candidates
 from nismo.draws import read_draws
 from nismo.driver import cube
-from nismo.driver.preparation import Prepared, prepare_q0, revise_q0
+from nismo.driver.stages import run_stages
 from nismo.errors import InputError
 from nismo.model import CallableModel
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample, prepare
-from nismo.parallel.pool import Pool, check_workers
+from nismo.parallel.pool import check_workers
 from nismo.parallel.session import open_pool
 from nismo.prior_mass import find_edges
-from nismo.progress import ProgressOption, Reporter, reporter
+from nismo.progress import ProgressOption, reporter
 from nismo.result import NISMOResult
-from nismo.sampler import NISMOSampler
-from nismo.stopping import LogZError, StoppingPolicy
 
 MIN_CALLS = 50
-N_LIVE = 200
-POSTERIOR_DRAWS = 2_000
-ATTEMPTS = 3  # at the last stage
-PATIENCE = 100_000  # calls that a poor q0 is given before it is revised
-FINAL_CALLS = 2_000_000  # the last stage's limit when the user sets none
-HOPELESS_CALLS = 200_000  # and its limit when the target is out of reach of that
 
 
 def evidence(
@@ -94,24 +84,7 @@ def evidence(
     )
     with reporter(progress) as report, opening as (pool, generator):
         first_state = generator.bit_generator.state
-        # Each stage has its own stream, so that a resumed run may skip the earlier ones.
-        streams = [np.random.default_rng(s) for s in generator.integers(2**62, size=2 * ATTEMPTS)]
-        prepared = _frozen(pool, sample, layers, target, streams[0], report)
-        earlier = []
-        while True:
-            stage = 2 * prepared.revision + 1
-            result, settled = _sample(pool, prepared, target, streams[stage], report)
-            if settled:
-                break
-            earlier.append((result, prepared))
-            with pool.limited(seconds=pool.seconds_left / 2):
-                rng = streams[stage + 1]
-                prepared = revise_q0(pool, prepared, result, layers, target, rng, report)
-            _keep(pool, prepared)
-        if earlier and pool.out_of_time and result.logzerr > earlier[-1][0].logzerr:
-            ending = {"success": False, "termination_reason": "max_wall_time"}
-            result = replace(earlier[-1][0], n_likelihood_calls=pool.n_calls, **ending)
-            prepared = earlier[-1][1]
+        result, prepared = run_stages(pool, sample, layers, target, generator, report)
 
     given = {
         "logzerr": target,
@@ -126,7 +99,7 @@ def evidence(
     }
     info = {**prepared.info, "calls_before_freeze": prepared.n_calls}
     result = replace(result, metadata=metadata, info=info, checks=prepared.checks)
-    result = checks.apply(result, working, _rescored(prepared), prepared.faithful)
+    result = checks.apply(result, working, prepared.rescored(), prepared.faithful)
     return result if working is model else cube.to_parameters(result, model)
 
 
@@ -165,71 +138,3 @@ def _take_in(
     seen = points[inside] if sample is None else sample.x
     crossed = np.column_stack([seen.min(axis=0) < bounds[:, 0], seen.max(axis=0) > bounds[:, 1]])
     return model, sample, Layers(np.where(crossed, model.bounds, bounds), model.periodic)
-
-
-def _frozen(
-    pool: Pool,
-    sample: Sample | None,
-    layers: Layers,
-    target: float,
-    rng: np.random.Generator,
-    report: Reporter,
-) -> Prepared:
-    """The prepared q0; a checkpoint that has one keeps it, whatever the new target."""
-    prepared = pool.journal.get("prepared")
-    if prepared is None or prepared.n_calls >= pool.max_calls:
-        with pool.limited(seconds=pool.seconds_left / 2):
-            prepared = prepare_q0(pool, sample, layers, target, rng, report)
-        _keep(pool, prepared)
-    pool.n_calls = prepared.n_calls
-    return prepared
-
-
-def _keep(pool: Pool, prepared: Prepared) -> None:
-    if all(prepared.checks.values()):
-        pool.journal.put("prepared", prepared)
-
-
-def _sample(
-    pool: Pool, prepared: Prepared, target: float, rng: np.random.Generator, report: Reporter
-) -> tuple[NISMOResult, bool]:
-    """The last stage, and whether it stands; if not, it has shown that q0 needs revising."""
-    walks, expected = prepared.scheme != "sobol_morph", max(prepared.variance, 1e-6) / target**2
-    limit = math.inf
-    if pool.max_calls == math.inf:
-        limit = HOPELESS_CALLS if expected > 100 * FINAL_CALLS and not walks else FINAL_CALLS
-    # A q0 that needs far more calls than its pilots promised, or very many, can be bettered.
-    patience = PATIENCE if walks else max(5 * expected, 10_000)
-    if prepared.variance > 1:
-        patience = min(patience, PATIENCE)
-    revisable = prepared.revision < ATTEMPTS - 1
-    on_trial = revisable and patience < min(limit, pool.calls_left / 3)
-    # Stopping far sooner than the pilots promised would mean that the large weights were missed.
-    least = min(0.4 * expected, PATIENCE) * (not walks)
-    if "explored" in prepared.checks:  # a user with no draws wants a posterior too
-        least = max(least, POSTERIOR_DRAWS)
-    # With independent draws, iteration i comes after about n_live * exp(i / n_live) of them.
-    iterations = int(N_LIVE * math.log(max(min(least, pool.calls_left / 2) / N_LIVE, 1)))
-    policy = StoppingPolicy([LogZError(target)], min_iterations=iterations)
-    sampler = NISMOSampler(pool.model, prepared.q0, n_live=N_LIVE, proposal_scheme=prepared.scheme)
-    with pool.limited(calls=patience if on_trial else limit):
-        # The checkpoint files each batch under its stage, which must therefore name the q0.
-        key = storage.digest(prepared.q0.density)[:16]
-        result = sampler.run_in(pool, rng, policy, report, key)
-    spent = result.termination_reason == "max_likelihood_calls"
-    time_left = pool.seconds_left > 0 and pool.calls_left > result.n_likelihood_calls
-    if revisable and time_left and result.logz > -np.inf:
-        failed = not all(checks.of_run(result, _rescored(prepared), faithful=False).values())
-        if (on_trial and spent) or (result.success and (failed or walks)):
-            return result, False
-    if spent and limit < math.inf:
-        result = replace(result, termination_reason="unreachable_precision")
-    return result, True
-
-
-def _rescored(prepared: Prepared) -> Candidates | None:
-    """The evaluated held-out draws, with Psi under the final q0."""
-    if (held := prepared.held_out) is None:
-        return None
-    log_q0 = prepared.q0.log_prob(held.points)
-    return replace(held, log_q0=log_q0, log_psi=held.log_posterior - np.maximum(log_q0, -1e300))

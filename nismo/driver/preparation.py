@@ -9,7 +9,8 @@ import numpy as np
 from nismo import checks
 from nismo.arrays import Array, effective_size
 from nismo.candidates import Candidates
-from nismo.driver.explore import Exploration, Prior
+from nismo.driver.cube import Prior
+from nismo.driver.explore import Exploration
 from nismo.driver.pilots import LOST, Pilots
 from nismo.driver.rescue import is_curved, rescue
 from nismo.driver.search import take_in_missed
@@ -48,6 +49,14 @@ class Prepared(Record):
     checks: Mapping[str, Check]
     info: Mapping[str, Any]
     revision: int = 0
+
+    def rescored(self) -> Candidates | None:
+        """The evaluated held-out draws, with Psi under the frozen q0."""
+        if (held := self.held_out) is None:
+            return None
+        log_q0 = self.q0.log_prob(held.points)
+        log_psi = held.log_posterior - np.maximum(log_q0, -1e300)
+        return replace(held, log_q0=log_q0, log_psi=log_psi)
 
 
 def prepare_q0(

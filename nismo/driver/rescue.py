@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nismo.driver.explore import Exploration, NothingFound, Prior
+from nismo.driver.cube import Prior
+from nismo.driver.explore import Exploration, NothingFound
 from nismo.driver.peaks import Frame
 from nismo.driver.pilots import Pilots
 from nismo.morph.training import Sample

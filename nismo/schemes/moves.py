@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nismo.arrays import Array
+from nismo.morph.component import Component
 from nismo.proposal import Proposal
 
 
@@ -89,3 +90,18 @@ class Independent:
         points = self.density.sample(len(x), rng)
         log_density = self.density.log_prob(np.vstack([x, points]))
         return points, log_density[: len(x)] - log_density[len(x) :]
+
+
+@dataclass(frozen=True, eq=False)
+class Slide:
+    """A step in one residual that sets the scale of others, which follow it: down a funnel."""
+
+    component: Component
+    axes: Array
+
+    def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        r, log_jacobian = self.component.forward(x)
+        axes = rng.choice(self.axes, len(x))
+        r[np.arange(len(x)), axes] += 1.5 * rng.standard_normal(len(x))
+        points = self.component.inverse(r)
+        return points, log_jacobian - self.component.forward(points)[1]
