@@ -1,5 +1,6 @@
 """The time and peak memory of everything that users call, at a usual size and at ten times that."""
 
+import os
 import tempfile
 import time
 import tracemalloc
@@ -125,15 +126,19 @@ CASES = {
 }
 
 
+def cpu_time():
+    return time.process_time() + os.times().children_user + os.times().children_system
+
+
 def cost(call):
     """Seconds on a warm call, and the peak of what a call allocates."""
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    start = time.perf_counter()
+    start = cpu_time()
     call()
-    return [f"{time.perf_counter() - start:.2g}", f"{peak / 1e6:.0f}"]
+    return [f"{float(f'{cpu_time() - start:.2g}'):g}", f"{peak / 1e6:.0f}"]
 
 
 def everything(bench):

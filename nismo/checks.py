@@ -28,6 +28,8 @@ def apply(
     found = of_run(result, held_out, faithful)
     if result.logz > -np.inf and (mass := log_prior_mass(model, result.resample_equal(0, 16))):
         found["prior_mass"] = prior_mass(*mass)
+    if result.logz > -np.inf and np.isfinite(model.bounds).any():
+        found["resolution"] = resolution(result, model.bounds)
     return attach(result, found)
 
 
@@ -147,6 +149,19 @@ def walks_moved(record: Candidates) -> Check:
     share = np.mean(record.n_accepted[~np.isnan(record.birth)] == 0)
     finding = f"{share:.1%} of the walks never moved."
     return verdict(share < 0.1, share, finding, "Raise their number of steps, or fit a better q0.")
+
+
+def resolution(result: NISMOResult, bounds: Array) -> Check:
+    """Mass that crowds into the last digits before a bound goes on where floats cannot follow."""
+    x, crowded = result.all_points, np.zeros(len(result.all_points), bool)
+    for axis, side in np.argwhere(np.isfinite(bounds)):
+        edge, spread = bounds[axis, side], np.ptp(x[:, axis])
+        near = min(max(1e-13 * abs(edge), 1e-55 * spread), 1e-9 * spread)
+        crowded |= np.abs(x[:, axis] - edge) < near
+    share = float(result.posterior_weights @ crowded)
+    finding = f"{share:.2%} of the posterior lies within rounding of a bound."
+    remedy = "More is lost beyond it: use the log or the logit of that parameter."
+    return verdict(share <= max(result.logzerr, 1e-3), share, finding, remedy)
 
 
 def explored(beta: float) -> Check:

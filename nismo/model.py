@@ -167,6 +167,10 @@ class CallableModel:
         birth = np.full(n, np.nan)
         return Candidates(theta, log_likelihood, log_prior, log_q0, log_psi, birth, *counts, blobs)
 
+    def describe(self, point: Array) -> str:
+        """A point as ``name=value`` pairs."""
+        return validate.describe(point, self.parameter_names)
+
     def _call(self, name: str, rows: Array) -> Any:
         function = getattr(self, name)
         if not self.vectorized:
@@ -203,6 +207,8 @@ class CallableModel:
 
     def _checked(self, name: str, output: Any, theta: Array, rows: Array) -> Array:
         n = np.count_nonzero(rows)
+        if isinstance(output, list):  # some points may give a number, and others an array of one
+            output = [v.item() if isinstance(v, np.ndarray) and v.size == 1 else v for v in output]
         try:
             values = validate.floats(f"The output of {name}", output)
         except InputError as error:
@@ -215,7 +221,7 @@ class CallableModel:
             bad = np.flatnonzero(~(values < np.inf))[0]
             raise ModelError(
                 f"{name} returned {'NaN' if np.isnan(values[bad]) else '+inf'} at "
-                f"{validate.describe(theta[rows][bad], self.parameter_names)}. Return -inf where "
+                f"{self.describe(theta[rows][bad])}. Return -inf where "
                 "the density is zero, or exclude such points with bounds or the prior."
             )
         return values

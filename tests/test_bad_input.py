@@ -91,6 +91,7 @@ def sampler(**options):
         (lambda: sampler(n_workers=0), "n_workers"),
         (lambda: sampler(rng="seed"), "rng"),
         (lambda: sampler(executor=4), "executor"),
+        (lambda: sampler(checkpoint=True).run(), "checkpoint"),
         (lambda: sampler(proposal_scheme="slice"), "'en-rwalk'"),
         (lambda: sampler().run(dlogz=-1), "dlogz"),
         (lambda: sampler().run(dlogz=1, stopping=nismo.LiveESS(5)), "not both"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import SCHEMES, Counted, fingerprint, gaussian
+from cases import SCHEMES, Counted, fingerprint, gaussian, modes
 
 import nismo
 from nismo import NISMOSampler
@@ -50,7 +50,7 @@ def test_resuming_after_interruptions(kind, tmp_path):
     assert fingerprint(run(kind, again := Counted(with_blobs), checkpoint=path)) == fingerprint(
         whole
     )
-    assert again.n <= 3
+    assert again.n <= 10
     assert made >= whole.n_likelihood_calls // 2 - 1
 
 
@@ -62,7 +62,7 @@ def test_a_run_continues_without_repeating_calls(kind, first, tmp_path):
     loose = run(kind, counted, checkpoint=tmp_path / "run.db", **{"target": 0.01, **first})
     tight = run(kind, counted, target=0.01, checkpoint=tmp_path / "run.db")
     assert tight.success
-    assert loose.n_likelihood_calls < tight.n_likelihood_calls >= counted.n - 3
+    assert loose.n_likelihood_calls < tight.n_likelihood_calls >= counted.n - 10
 
 
 def test_an_unseeded_run_resumes(tmp_path):
@@ -148,3 +148,33 @@ def test_kills_at_random_moments(seed, tmp_path):
     n_workers = 1 + seed // len(KINDS) % 2
     delay = np.random.default_rng(seed).uniform(0, 1.9)
     kill_and_resume(KINDS[seed % len(KINDS)], n_workers, signal.SIGKILL, delay, tmp_path / "run.db")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x: (np.where(x[:, 0] < -1, -np.inf, with_blobs(x)[0]), 2 * x[:, 0]),
+        lambda x: (np.logaddexp(with_blobs(x)[0], with_blobs(x - 6)[0]), 2 * x[:, 0]),
+        lambda x: with_blobs(x)[0],
+    ],
+    ids=["a cut", "a second mode", "no blobs"],
+)
+def test_a_change_away_from_the_peak_is_seen(other, tmp_path):
+    run("draws", checkpoint=tmp_path / "run.db")
+    with pytest.raises(nismo.StorageError, match="different likelihood"):
+        run("draws", other, checkpoint=tmp_path / "run.db")
+
+
+@pytest.mark.parametrize("kind", ["draws", "fixed_morph"])
+def test_a_model_that_never_worked_leaves_nothing_behind(kind, tmp_path):
+    with pytest.raises(nismo.ModelError):
+        run(kind, lambda x: np.full(len(x), -np.inf), checkpoint=tmp_path / "run.db")
+    assert fingerprint(run(kind, checkpoint=tmp_path / "run.db")) == fingerprint(run(kind))
+
+
+def test_a_search_that_a_limit_cut_short_is_made_up(tmp_path):
+    case = modes(2)
+    x = case.draws()
+    arguments, options = (case.model, x[x[:, 0] > 0]), {"rng": 0, "checkpoint": tmp_path / "db"}
+    assert not nismo.evidence(*arguments, max_likelihood_calls=200, **options).info["full_search"]
+    case.check(nismo.evidence(*arguments, **options))

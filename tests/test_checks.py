@@ -1,5 +1,7 @@
 """Each check fails on the fault that it is for."""
 
+import math
+
 import numpy as np
 import pytest
 from cases import Normal, boxed, gaussian, log_normal, modes
@@ -70,3 +72,41 @@ def test_rounding_in_a_large_offset_is_not_taken_for_missing_prior_mass():
     start = 1126259642.0
     case = boxed(lambda t: log_normal(t[:, 0], start + 0.4, 1e-3), None, [(start, start + 1)])
     case.check(nismo.evidence(case.model, rng=1))
+
+
+def test_a_constraint_that_the_density_does_not_make_up_for():
+    case = gaussian(2)
+    flat, x = case.model.log_prior_fn, case.draws(4000)
+    case = case.but(log_prior_fn=lambda x: np.where(x[:, 0] < x[:, 1], flat(x), -np.inf))
+    with pytest.warns(nismo.NISMOWarning, match="normalising"):
+        result = nismo.evidence(case.model, x[x[:, 0] < x[:, 1]], rng=0)
+    assert result.checks["prior_mass"].value == pytest.approx(-np.log(2), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("log_prior", "low"),
+    [
+        (stats.gamma(0.001, scale=1000).logpdf, 0),
+        (lambda x: np.logaddexp(log_normal(x, 0, 1e-4), log_normal(x, 0, 5)) - np.log(2), None),
+        (lambda x: np.array([math.log(stats.norm.pdf(v, 0, 3)) for v in x[:, 0]]), None),
+        (lambda x: np.log(np.exp(x) / (1 + np.exp(x)) ** 2), None),
+    ],
+    ids=["pole", "spike", "raises far out", "overflows far out"],
+)
+def test_awkward_but_normalised_priors_pass(log_prior, low):
+    model = nismo.CallableModel(
+        1, None, lambda x: log_normal(x, 3, 0.1), log_prior, bounds=[(low, None)]
+    )
+    result = nismo.evidence(model, np.random.default_rng(0).normal(3, 0.1, (2000, 1)), rng=0)
+    assert result.reliable
+    assert result.logz == pytest.approx(log_prior(np.array([[3.0]])).item(), abs=0.03)
+
+
+def test_draws_that_crowd_into_the_last_digits():
+    model = nismo.CallableModel.from_priors(
+        {"p": stats.beta(0.1, 0.1)}, lambda x: 20 * np.log(x[:, 0])
+    )
+    draws = np.random.default_rng(0).beta(20.1, 0.1, (4000, 1))
+    with pytest.warns(nismo.NISMOWarning):
+        result = nismo.evidence(model, draws[draws[:, 0] < 1], rng=0, max_likelihood_calls=20_000)
+    assert not result.checks["resolution"]

@@ -94,3 +94,16 @@ def test_an_unreachable_precision_ends_with_the_best_so_far():
     result = nismo.evidence(case.model, case.draws(), logzerr=1e-12, rng=0)
     assert (result.success, result.termination_reason) == (False, "unreachable_precision")
     assert abs(result.logz - case.logz) < 4 * result.logzerr < 4e-4
+
+
+def test_single_precision_draws_and_a_scalar_prior_of_mixed_shapes():
+    model = nismo.CallableModel(
+        ndim=1,
+        log_likelihood_fn=lambda x: -x,
+        log_prior_fn=lambda x: 0.7 - x if x >= 0.7 else -np.inf,
+        vectorized=False,
+        bounds=[(0.7, None)],
+    )
+    draws = np.append(0.7, 0.7 + np.random.default_rng(0).exponential(0.5, 2000)).astype("f4")
+    result = nismo.evidence(model, draws[:, None], rng=0)
+    assert abs(result.logz + 0.7 + np.log(2)) < 4 * result.logzerr

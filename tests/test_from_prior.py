@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import SHAPES, Counted, boxed, gaussian, log_normal, modes
-from scipy import special
+from scipy import special, stats
 
 import nismo
 
@@ -50,3 +50,38 @@ def test_an_exploration_cut_short_is_not_reliable():
         result = nismo.evidence(gaussian(10, 1e-3).model, max_likelihood_calls=600, rng=0)
     assert not result.checks["explored"]
     assert result.n_likelihood_calls <= 600
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+@pytest.mark.parametrize("floor", [-1e10, -1e30])
+def test_a_large_constant_stands_for_zero(floor, seed):
+    case = boxed(
+        lambda x: np.where((x * x).sum(1) < 0.04, 0, floor),
+        None,
+        [(-10, 10)] * 2,
+        np.log(0.04 * np.pi),
+    )
+    case.check(nismo.evidence(case.model, rng=seed))
+
+
+def test_mass_that_rounds_onto_the_pole_of_a_prior():
+    model = nismo.CallableModel.from_priors(
+        {"p": stats.beta(0.05, 0.05)}, lambda x: special.xlogy(20, x[:, 0])
+    )
+    result = nismo.evidence(model, rng=0)
+    assert abs(result.logz - stats.betabinom.logpmf(20, 20, 0.05, 0.05)) < 4 * result.logzerr
+
+
+def test_a_transform_alone_keeps_to_the_bounds_and_names_physical_points():
+    def model(likelihood, bounds=None):
+        return nismo.CallableModel(
+            1, ["m"], likelihood, None, True, bounds, (), lambda u: 100 + 100 * u
+        )
+
+    with pytest.warns(nismo.NISMOWarning, match="prior's integral"):
+        assert (
+            nismo.evidence(model(lambda x: -x[:, 0] / 50, [(150, None)]), rng=0).samples.min()
+            >= 150
+        )
+    with pytest.raises(nismo.ModelError, match=r"m=19\d"):
+        nismo.evidence(model(lambda x: np.where(x[:, 0] > 190, np.nan, 0)), rng=0)

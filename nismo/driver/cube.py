@@ -33,25 +33,52 @@ class Prior:
         return self.model.log_prior(theta)
 
 
-def cube_model(model: CallableModel) -> CallableModel:
-    """The model as a function of the unit cube, where the prior is uniform."""
-    transform, likelihood = model.transform, model.log_likelihood_fn
+class CubeModel(CallableModel):
+    """A model as a function of the unit cube, where the prior is uniform."""
 
-    def batched(u: Array) -> Any:
-        return likelihood(transform(u))
+    physical: CallableModel
 
-    def single(u: Array) -> Any:
-        return likelihood(transform(u[None])[0])
+    def __init__(self, model: CallableModel) -> None:
+        transform, likelihood, (low, high) = (
+            model.transform,
+            model.log_likelihood_fn,
+            model.bounds.T,
+        )
+        bounded = np.isfinite(model.bounds).any()
 
-    return CallableModel(
-        parameter_names=model.parameter_names,
-        log_likelihood_fn=batched if model.vectorized else single,
-        log_prior_fn=lambda u: np.where(((u > 0) & (u < 1)).all(axis=-1), 0.0, -np.inf),
-        vectorized=model.vectorized,
-        bounds=[(0, 1)] * model.ndim,
-        periodic=model.periodic,
-        prior_transform=lambda u: u,
-    )
+        def log_likelihood(u: Array) -> Any:
+            return likelihood(transform(u) if u.ndim == 2 else transform(u[None])[0])
+
+        def log_prior(u: Array) -> Array:
+            rows = np.atleast_2d(u)
+            inside: Any = ((rows > 0) & (rows < 1)).all(axis=1)
+            if bounded and inside.any():
+                x = transform(rows[inside])
+                inside[inside] = ((x >= low) & (x <= high)).all(axis=1)
+            return np.where(inside, 0.0, -np.inf).reshape(u.shape[:-1])
+
+        super().__init__(
+            parameter_names=model.parameter_names,
+            log_likelihood_fn=log_likelihood,
+            log_prior_fn=log_prior,
+            vectorized=model.vectorized,
+            bounds=[(0, 1)] * model.ndim,
+            periodic=model.periodic,
+            prior_transform=lambda u: u,
+        )
+        self.__dict__["physical"] = model
+
+    def describe(self, point: Array) -> str:
+        return self.physical.describe(self.physical.transform(point[None])[0])
+
+
+def needs_cube(model: CallableModel) -> bool:
+    """Whether there is no density, or a pole whose mass rounds onto a bound, beyond its reach."""
+    if model.log_prior_fn is None:
+        return True
+    x = prior_points(model, 500)
+    rounded = (x[:, :, None] == model.bounds).any(axis=(1, 2))
+    return bool(rounded.any() and (model.log_prior(x[~rounded]) > -np.inf).all())
 
 
 def prior_points(model: CallableModel, n: int) -> Array:

@@ -26,6 +26,7 @@ KEPT = 0.35  # the share of its effective size that the population keeps at each
 RENEWED = 0.75  # the share of particles to replace at each step
 POOR_RATE = 0.35  # of accepted Morph proposals, below which a better fit is sought
 LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
+STAND_IN = -1e6  # a constant log likelihood below this is taken to mean "excluded"
 MAX_STEPS = 400
 MOST_STAGES = 20
 MAX_FIRST_DRAWS = 1_000_000
@@ -91,7 +92,9 @@ class Exploration:
             points = self.reference.sample(max(3 * self.size, drawn // 2), self.rng)
             if (batch := self.pool.evaluate(points, self.reference.log_prob(points))) is None:
                 break
-            parts.append(batch[batch.log_psi > -np.inf])
+            real = batch[batch.log_psi > -np.inf]
+            floor = real.log_likelihood == real.log_likelihood.min(initial=STAND_IN)
+            parts.append(real[~floor] if floor.sum() > 1 else real)
             if not found and self.pool.n_calls <= drawn + len(batch):  # the run's first values
                 probe(self.pool, batch)
             drawn, found = drawn + len(batch), found + len(parts[-1])

@@ -118,7 +118,7 @@ def _take_in(
             raise InputError(
                 "Give posterior draws, or give the model a prior_transform and no weights."
             )
-        model = model if model.log_prior_fn is not None else cube.cube_model(model)
+        model = cube.CubeModel(model) if cube.needs_cube(model) else model
         points, sample = cube.prior_points(model, 500), None
     else:
         sample = prepare(
@@ -131,7 +131,7 @@ def _take_in(
         source = "draws" if sample else "draws of prior_transform"
         raise InputError(
             f"{1 - inside.mean():.0%} of the {source} are outside the prior, such as "
-            f"{validate.describe(points[~inside][0], model.parameter_names)}. Check the prior, "
+            f"{model.describe(points[~inside][0])}. Check the prior, "
             "and the order of the columns."
         )
     bounds = find_edges(model, points[inside][:8])

@@ -39,6 +39,7 @@ class Pilots:
     logz: float = -np.inf
     repaired: bool = False  # whether the user's draws proved a poor guide
     unmended: bool = False  # whether a limit stopped a repair that was needed
+    searched: bool = True  # whether the search for missed modes had its usual calls
     drawn: list[Candidates] = field(default_factory=list)  # pilots, each with its own log q0
     values: list[Candidates] = field(default_factory=list)
 

@@ -48,6 +48,7 @@ class Prepared(Record):
     n_calls: int
     checks: Mapping[str, Check]
     info: Mapping[str, Any]
+    max_calls: float  # the limit under which it was made
     revision: int = 0
 
     def rescored(self) -> Candidates | None:
@@ -91,7 +92,12 @@ def prepare_q0(
         held_out=held_out,
         faithful=explored is None and not pilots.repaired,
         checks=found,
-        info={"modes_found": n_found, "repaired": bool(pilots.repaired)},
+        info={
+            "modes_found": n_found,
+            "repaired": bool(pilots.repaired),
+            "full_search": pilots.searched,
+        },
+        max_calls=pool.max_calls,
     )
 
 
@@ -107,7 +113,7 @@ def revise_q0(
     """A new q0 from a last stage that went badly, whose calls then count as pilots."""
     record, weights = result.candidates, result.posterior_weights
     # The largest weights mark what q0 lacks; capped, they still leave a sample to fit.
-    sample = condense(record.points, np.minimum(weights, np.sort(weights)[-20:][0]))
+    sample = condense(record.points, np.minimum(weights, np.sort(weights[weights > 0])[-20:][0]))
     with pool.limited(calls=0.6 * pool.calls_left):
         pilots = Pilots(pool, layers, sample, target, rng, report, repaired=True)
         pilots.adopt(prepared.q0.density)
@@ -123,6 +129,19 @@ def revise_q0(
         info={**prepared.info, "repaired": True},
         revision=prepared.revision + 1,
     )
+
+
+def search_again(
+    pool: Pool, prepared: Prepared, layers: Layers, rng: np.random.Generator, report: Reporter
+) -> Prepared | None:
+    """Make up for a search that a limit cut short. None means that q0 has missed a mode."""
+    draws = Sample(prepared.q0.held_out, np.ones(len(prepared.q0.held_out)))
+    pilots = Pilots(pool, layers, draws, 0.01, rng, report)
+    pilots.adopt(prepared.q0.density)
+    if take_in_missed(pilots, prepared.held_out, []):
+        return None
+    info = {**prepared.info, "full_search": pilots.searched}
+    return replace(prepared, n_calls=pool.n_calls, max_calls=pool.max_calls, info=info)
 
 
 def _first_values(pool: Pool, draws: Array) -> Candidates | None:

@@ -22,6 +22,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
     pool, density, ndim = pilots.pool, pilots.density, pilots.density.ndim
     if pilots.logz == -np.inf or ndim > MAX_NDIM:
         return 0
+    pilots.searched = 0.2 * pool.calls_left >= 250 + 25 * ndim
     allowance = max(250 + 25 * ndim, 0.05 * min(pilots.calls_needed, 1e5))
     allowance = min(allowance + 0.05 * pool.n_calls * bool(explored), 0.2 * pool.calls_left, 2e4)
     seen = [*pilots.drawn[-1:], *([held_out] if held_out is not None else [])]
@@ -32,8 +33,8 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
         seen += [prior] if prior is not None else []
         allowance *= 2 / 3
     else:
-        known = Candidates.join(seen)
-        seen = [known[known.log_posterior - density.log_prob(known.points) > pilots.logz + 6]]
+        near = Candidates.join(seen)
+        seen = [near[near.log_posterior - density.log_prob(near.points) > pilots.logz + 6]]
 
     logz, found, known = pilots.logz, 0, _familiar(density, pilots.rng)
     end = pool.n_calls + allowance
@@ -55,6 +56,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
         logz, found = float(log_sum_exp(masses)), found + 1
         known = _familiar(density, pilots.rng)
         end += pool.n_calls - before + allowance  # where one was missed, so may others be
+    pilots.searched &= not pool.out_of_time
     if found:
         pilots.repaired, pilots.drawn = True, []
         pilots.adopt(density)

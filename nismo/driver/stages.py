@@ -1,12 +1,13 @@
 """Freeze q0 and sample from it; if that goes badly, revise q0 and sample afresh."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
 from nismo import checks, storage
-from nismo.driver.preparation import Prepared, prepare_q0, revise_q0
+from nismo.driver.preparation import Prepared, prepare_q0, revise_q0, search_again
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample
 from nismo.parallel.pool import Pool
@@ -59,10 +60,15 @@ def _frozen(
 ) -> Prepared:
     """The prepared q0; a checkpoint that has one keeps it, whatever the new target."""
     prepared = pool.journal.get("prepared")
-    if prepared is None or prepared.n_calls >= pool.max_calls:
-        with pool.limited(seconds=pool.seconds_left / 2):
+    with pool.limited(seconds=pool.seconds_left / 2):
+        roomier = prepared and (pool.max_calls > prepared.max_calls or pool.max_calls == math.inf)
+        if roomier and not prepared.info["full_search"]:
+            pool.n_calls = prepared.n_calls
+            prepared = search_again(pool, prepared, layers, deepcopy(rng), report)
+        if prepared is None or prepared.n_calls >= pool.max_calls:
+            pool.n_calls = 0
             prepared = prepare_q0(pool, sample, layers, target, rng, report)
-        _keep(pool, prepared)
+    _keep(pool, prepared)
     pool.n_calls = prepared.n_calls
     return prepared
 

@@ -49,16 +49,16 @@ def cover(pilots: Pilots, stages: list[tuple[Density, Candidates]]) -> None:
     """
     options = []
     for k, (_, seen) in enumerate(stages):
-        weights = np.exp(np.minimum(seen.log_psi - pilots.logz, 50))
-        rows = np.flatnonzero(weights > 1e-4)
+        ratios = np.exp(np.minimum(seen.log_psi - pilots.logz, 50))
+        rows = np.flatnonzero(ratios > 1e-4)
         log_psi = seen.log_posterior[rows] - pilots.density.log_prob(seen.points[rows])
-        lacking = weights[rows[log_psi > pilots.logz + 2 * THIN]] / len(seen)
+        lacking = ratios[rows[log_psi > pilots.logz + 2 * THIN]] / len(seen)
         if len(lacking) > 1 and (sure := lacking.sum() - lacking.max()) > EDGE / 4:
             options.append((sure, np.sqrt(len(seen) * lacking @ lacking), k))
     if options:
         # The share that minimises the variance is the root of the weights' second moment.
-        _, share, k = max(options)
-        broad, share = stages[k][0], float(np.clip(share, 0.02, 0.5))
+        _, root, k = max(options)
+        broad, share = stages[k][0], float(np.clip(root, 0.02, 0.5))
         pilots.density = pilots.density.plus(broad.components, share * broad.weights)
         pilots.variance += 2 * share
 

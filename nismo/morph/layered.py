@@ -10,7 +10,7 @@ from nismo.arrays import Array, log_sum_exp
 from nismo.morph import modes, ordering
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component, fit_blocks
-from nismo.morph.density import TAIL, Density
+from nismo.morph.density import Density
 from nismo.morph.grouping import Dependence
 from nismo.morph.radial import Radial
 from nismo.morph.regression import fit_triangular
@@ -18,7 +18,7 @@ from nismo.morph.training import Sample
 from nismo.morph.triangular import Triangular
 
 LEAST_BLOCK = 0.02  # nats of total correlation that make a block of residuals worth trying
-Option = TypeVar("Option", Component, Density)
+Option = TypeVar("Option", bound=Component | Density)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +132,9 @@ def _shares(density: Density, sample: Sample) -> Array:
     return np.exp(parts - log_sum_exp(parts))
 
 
-def _gain(new: Option, old: Option, held: Sample) -> tuple[float, float]:
+def _gain(new: Component | Density, old: Component | Density, held: Sample) -> tuple[float, float]:
     """The mean rise in held-out log density, and its standard error."""
-    values = [
-        o.log_prob(held.x, TAIL) if isinstance(o, Component) else o.log_prob(held.x)
-        for o in (new, old)
-    ]
+    values = [(_single(o) if isinstance(o, Component) else o).log_prob(held.x) for o in (new, old)]
     rise, share = values[0] - values[1], held.weights / held.size
     return float(share @ rise), float(np.sqrt(share @ (rise - share @ rise) ** 2 / held.size))
 

@@ -41,6 +41,9 @@ def prepare(draws: Draws, bounds: Array, periodic: tuple[int, ...]) -> Sample:
     x, weights = _thin(draws.points, draws.weights)
     for i in periodic:
         x[:, i] = bounds[i, 0] + (x[:, i] - bounds[i, 0]) % (bounds[i, 1] - bounds[i, 0])
+    # Draws that were stored in single precision may have been rounded across a bound.
+    inside = np.clip(x, *bounds.T)
+    x = np.where(np.abs(x - inside) <= 1e-7 * np.minimum(np.abs(x), 1e3 * x.std(axis=0)), inside, x)
     outside = (x < bounds[:, 0]) | (x > bounds[:, 1])
     if outside.any():
         row, column = np.argwhere(outside)[0]

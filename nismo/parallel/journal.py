@@ -5,6 +5,7 @@ start, taking those values from here, so the file only ever grows by what is new
 """
 
 import io
+import os
 import sqlite3
 import time
 import warnings
@@ -15,7 +16,7 @@ import numpy as np
 
 from nismo import storage
 from nismo.candidates import Candidates
-from nismo.errors import NISMOWarning, StorageError
+from nismo.errors import InputError, NISMOWarning, StorageError
 
 APPLICATION_ID = 0x4E49534D  # "NISM"
 FORMAT = 1
@@ -26,6 +27,8 @@ class Journal:
     """With no path it keeps nothing."""
 
     def __init__(self, path: storage.PathLike | None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise InputError(f"checkpoint must be a file's path, not {path!r}.")
         self.path = path
         self.unsaved: list[tuple[str, int, bytes]] = []
         self.saved_at, self.failing = time.monotonic(), False
@@ -44,11 +47,21 @@ class Journal:
 
     def pieces(self, key: str) -> dict[int, Candidates]:
         """The finished runs of a task's rows, by first row."""
-        tables = {start: np.load(io.BytesIO(data)) for start, data in self._rows(key)}
-        return {
-            start: Candidates(**{name: table[name].copy() for name in table.dtype.names})
-            for start, table in tables.items()
-        }
+        return {start: _candidates(data) for start, data in self._rows(key)}
+
+    def samples(self, n: int) -> list[Candidates]:
+        """Up to ``n`` finished pieces, from every part of the run."""
+        rows = self._select("SELECT rowid FROM work WHERE key NOT LIKE 'value/%' ORDER BY rowid")
+        # Spaced geometrically, since the early pieces lie furthest out.
+        places = np.geomspace(1, len(rows), n).round().astype(int) - 1 if rows else []
+        query = "SELECT data FROM work WHERE rowid = ?"
+        return [_candidates(self._select(query, *rows[k])[0][0]) for k in places]
+
+    def clear(self) -> None:
+        self.unsaved = []
+        if self.db:
+            with self.db:
+                self.db.execute("DELETE FROM work")
 
     def add(self, key: str, start: int, piece: Candidates) -> None:
         if self.db:
@@ -87,12 +100,18 @@ class Journal:
                 self.db.close()
 
     def _rows(self, key: str) -> list[tuple[int, bytes]]:
-        if not self.db:
-            return []
+        return self._select("SELECT start, data FROM work WHERE key = ?", key)
+
+    def _select(self, query: str, *values: Any) -> list[Any]:
         try:
-            return self.db.execute("SELECT start, data FROM work WHERE key = ?", (key,)).fetchall()
+            return self.db.execute(query, values).fetchall() if self.db else []
         except sqlite3.Error as error:
             raise _unusable(self.path, error) from error
+
+
+def _candidates(data: bytes) -> Candidates:
+    table = np.load(io.BytesIO(data), allow_pickle=False)
+    return Candidates(**{name: table[name].copy() for name in table.dtype.names})
 
 
 def _open(path: Path) -> sqlite3.Connection:

@@ -27,6 +27,7 @@ from nismo.tasks import Evaluate, Task
 
 SHORTEST_JOB = 0.02  # seconds; the coordinator's cost for a job must stay small beside this
 LONGEST_JOB = 0.5  # seconds; bounds what a kill loses, and how far a time limit is overrun
+FEWEST_BATCHED = 64  # rows to which a time limit may cut a batched call
 ASSUMED_WORKERS = 64  # for an executor whose size was not given
 
 
@@ -177,6 +178,10 @@ class Pool:
                 return
 
     def _job_rows(self, task: Task) -> int:
+        if self.model.vectorized and self.deadline < math.inf:
+            share = task.size / max(self.n_workers - 1, 1)
+            affordable = 4 * LONGEST_JOB / (self.seconds_per_call or math.inf) / task.cost
+            return math.ceil(min(share, max(affordable, FEWEST_BATCHED)))
         if self.model.vectorized:
             # Splitting may cost a batched likelihood its efficiency, so split only to feed workers.
             share, longest = task.size / max(self.n_workers - 1, 1), math.inf

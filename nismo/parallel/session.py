@@ -11,11 +11,12 @@ import numpy as np
 from nismo import storage, validate
 from nismo.candidates import Candidates
 from nismo.errors import ModelError, StorageError
-from nismo.model import CallableModel
+from nismo.model import SENTINEL, CallableModel
 from nismo.parallel.journal import Journal
 from nismo.parallel.pool import Pool
 
 PROBE_CALLS = 2
+WITNESSES = 10
 
 
 @contextmanager
@@ -40,10 +41,24 @@ def open_pool(
             _match(journal, model, settings, generator, seeded=rng is not None)
         pool = Pool(model, journal, n_workers, executor, calls, wall)
         stack.callback(pool.runner.close)
-        known = journal.get("probe")
-        if known is not None and not _same(known, pool.evaluate_afresh(known.points[0])):
+        if not all(_same(row, pool.evaluate_afresh(row.points[0])) for row in _witnesses(journal)):
             raise _refusal(journal, "likelihood, prior or data")
-        yield pool, generator
+        try:
+            yield pool, generator
+        except ModelError:
+            if journal.get("probe") is None:  # the model never worked, so its values are worthless
+                journal.clear()
+            raise
+
+
+def _witnesses(journal: Journal) -> Iterator[Candidates]:
+    """Stored points by which to know the model: its best, then low and random ones in turn."""
+    if (best := journal.get("probe")) is not None:
+        yield best
+    rng = np.random.default_rng(0)
+    for k, piece in enumerate(journal.samples(WITNESSES - 1)):
+        called = np.where(piece.n_calls > 0, piece.log_likelihood, np.inf)
+        yield piece[[called.argmin() if k % 2 else rng.integers(len(piece))]]
 
 
 def probe(pool: Pool, seen: Candidates) -> None:
@@ -56,7 +71,7 @@ def probe(pool: Pool, seen: Candidates) -> None:
     point = seen.points[np.argmax(seen.log_posterior)]
     first, second = (pool.evaluate_afresh(point) for _ in range(PROBE_CALLS))
     if not _same(first, second):
-        where = validate.describe(point, pool.model.parameter_names)
+        where = pool.model.describe(point)
         raise ModelError(
             f"The likelihood is noisy: two calls at {where} "
             f"gave log posteriors of {first.log_psi[0]} and {second.log_psi[0]}. It must be a "
@@ -67,7 +82,11 @@ def probe(pool: Pool, seen: Candidates) -> None:
 
 def _same(a: Candidates, b: Candidates) -> bool:
     first, second = (np.concatenate([c.log_likelihood, c.log_prior]) for c in (a, b))
-    return bool(np.allclose(first, second, rtol=1e-12, atol=1e-7))
+    # A value may differ in its last digits between batches, and may be single precision.
+    slack = 1e-7 + min(1e-6 * np.abs(first).max(), 1e-3)
+    blobs = [c.blobs is not None and (c.blobs.dtype, c.blobs.shape) for c in (a, b)]
+    alike = blobs[0] == blobs[1] or first[0] <= SENTINEL
+    return alike and bool(np.allclose(first, second, rtol=1e-10, atol=slack))
 
 
 def _match(
