@@ -135,18 +135,20 @@ def _checked_shape(name: str, law: Any) -> tuple[int, ...]:
     try:
         with np.errstate(all="ignore"):
             law.support()
-            density = law.logpdf(point := _quantile(law, 0.6180339887))
+            # A very diffuse law overflows at most of its quantiles.
+            points = np.array([_quantile(law, u) for u in (0.6180339887, 0.0618034, 0.9618034)])
+            usable = np.isfinite(points) & np.isfinite([law.logpdf(point) for point in points])
     except (AttributeError, TypeError) as error:
         raise InputError(
             f"The prior of {name!r} must be a continuous univariate SciPy distribution with its "
             f"parameters set, such as stats.norm(0, 1), not {law!r}. Fix a constant inside the "
             "likelihood; for a joint prior, give CallableModel a log_prior_fn."
         ) from error
-    if not (np.isfinite(point).all() and np.isfinite(density).all()):
+    if not usable.any(axis=0).all():
         raise InputError(
             f"The prior of {name!r} has no density: it is discrete, or its parameters are invalid."
         )
-    return np.shape(point)
+    return points.shape[1:]
 
 
 def _takes_names(function: Callable[..., Any], names: list[str]) -> bool:
