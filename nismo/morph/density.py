@@ -11,7 +11,7 @@ from nismo.morph.component import Component
 from nismo.storage import Record
 
 TAIL = 0.03
-CHUNK_VALUES = 2**16  # rows are taken in chunks of about this many values, which stay in cache
+CHUNK_VALUES = 2**14  # rows are taken in chunks of about this many values, which stay in cache
 
 
 @dataclass(frozen=True, eq=False)

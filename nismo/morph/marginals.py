@@ -10,6 +10,7 @@ from nismo.arrays import Array, log_sum_exp, moments
 from nismo.storage import Record
 
 NODES = 256
+GUIDE = 2_048
 MIN_DECAY = 1.5  # the heaviest tail: the chance of exceeding r falls as r ** -MIN_DECAY
 # Normal scores of the spline's knots, coarse to fine, and the basis sizes that are tried.
 KNOTS = (0, -1.2, 1.2, -0.5, 0.5, -2.1, 2.1, -0.22, 0.22, -0.82, 0.82, -1.6, 1.6, -2.6, 2.6)
@@ -76,15 +77,21 @@ class Marginals(Record):
 
     def transform(self, u: Array, spare: Array) -> Array:
         """The quantile function of each column."""
-        level, slope, cumulative = self._pieces
-        cell = np.stack([c.searchsorted(v) for c, v in zip(cumulative, u.T, strict=True)], axis=1)
-        flat = cell + (NODES + 1) * np.arange(len(self.columns))
-        b, density = slope.take(flat), np.exp(level.take(flat))
-        below = np.take_along_axis(cumulative.T, np.maximum(cell - 1, 0), axis=0)
+        _, slope, cumulative = self._pieces
+        guide, starts, heights = self._guide
+        rows = np.arange(len(self.columns))
+        # Most uniforms fall in a bin of the guide that lies inside one piece, and need no search.
+        cell = guide.take((u * GUIDE).astype(int) + GUIDE * rows)
+        for k in np.flatnonzero((unsure := cell < 0).any(axis=0)):
+            cell[unsure[:, k], k] = cumulative[k].searchsorted(u[unsure[:, k], k])
+        flat = cell + (NODES + 1) * rows
+        b, density = slope.take(flat), heights.take(flat)
         with np.errstate(divide="ignore", invalid="ignore"):
-            inner = np.log1p(np.maximum((u - below) * b / density, 1e-16 - 1)) / b
-            outer = np.log(np.where(cell == 0, u, 1 - u) * np.abs(b) / density) / b
-        part = np.where((cell == 0) | (cell == NODES), outer, np.minimum(inner, 1))
+            rise = np.maximum((u - starts.take(flat)) * b / density, 1e-16 - 1)
+            part = np.minimum(np.log1p(rise) / b, 1)
+            out = np.nonzero((cell == 0) | (cell == NODES))
+            beyond = np.where(cell[out] == 0, u[out], 1 - u[out])
+            part[out] = np.log(beyond * np.abs(b[out]) / density[out]) / b[out]
         s = self.start + self.step * (np.maximum(cell - 1, 0) + part)
         return self.centre + self.width * np.sinh(s)
 
@@ -118,6 +125,14 @@ class Marginals(Record):
     @cached_property
     def _nodes(self) -> Array:
         return self.start[:, None] + self.step[:, None] * np.arange(NODES)
+
+    @cached_property
+    def _guide(self) -> tuple[Array, Array, Array]:
+        """The piece for each bin of u, or -1; the mass before each piece; its starting density."""
+        level, _, cumulative = self._pieces
+        cells = np.array([c.searchsorted(np.arange(GUIDE + 1) / GUIDE) for c in cumulative])
+        guide = np.where(cells[:, 1:] == cells[:, :-1], cells[:, 1:], -1).astype(np.int16)
+        return guide, np.pad(cumulative, ((0, 0), (1, 0))), np.exp(level)
 
     @cached_property
     def _shapes(self) -> Array:
