@@ -13,12 +13,13 @@ from nismo.driver.pilots import Pilots
 from nismo.morph.density import Density
 
 NEGLIGIBLE = -10.0  # the log of a share of Z
+SLIGHT = -6.0  # and of one that the draws could not be expected to show
 MOST_PEAKS = 64
 MOST_CLIMBS = 150
 
 
 def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[Candidates]) -> int:
-    """Spend a small share of the calls; return the number of peaks added to q0."""
+    """Spend a small share of the calls; add peaks to q0, and count those with real weight."""
     pool, density, ndim = pilots.pool, pilots.density, pilots.density.ndim
     if pilots.logz == -np.inf or ndim > MAX_NDIM:
         return 0
@@ -38,6 +39,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
 
     logz, found, known = pilots.logz, 0, _familiar(density, pilots.rng)
     end = pool.n_calls + allowance
+    weighty = 0
     starts = _starts(Candidates.join(seen), density, logz, pilots.rng)
     for start, frame in islice(starts, MOST_CLIMBS):
         if pool.n_calls >= end or found >= MOST_PEAKS:
@@ -48,6 +50,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
                 new, mass = _peak(pilots, frame, start, density, logz, known, allowance / 4)
         except NoPeak:
             continue
+        weighty += mass > logz + SLIGHT
         masses = np.append(np.log(density.weights) + logz, mass)
         # The first guess at a peak's mass is rough, so no component is starved.
         weights = np.maximum(normalise(masses), 0.02 / len(masses))
@@ -60,7 +63,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
     if found:
         pilots.repaired, pilots.drawn = True, []
         pilots.adopt(density)
-    return found
+    return int(weighty)
 
 
 def _familiar(density: Density, rng: np.random.Generator) -> float:
