@@ -185,7 +185,13 @@ def _finish(
         if n_found or cut_short:
             pilots.repair()
         pilots.polish()
-        if widen(pilots) < max(SUBSTANTIAL, pilots.target):
+        narrow, lacking = pilots.density, widen(pilots)
+        if lacking < max(SUBSTANTIAL, pilots.target):
+            break
+        # If the draws do go there, it was only the fit that fell short, and widening has mended it.
+        x, weights = pilots.train.x, pilots.train.weights
+        gained = pilots.density.log_prob(x) > narrow.log_prob(x) + 1
+        if np.average(gained, weights=weights) > lacking / 2:
             break
         pilots.repaired = cut_short = True
         if not pilots.refit():
