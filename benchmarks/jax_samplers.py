@@ -24,7 +24,7 @@ from blackjax.ns import utils
 import nismo
 from nismo.jax import MCLMC, NestedSampler, TemperedSMC
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "jax"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "jax_samplers"))
 import jax_cases
 
 
