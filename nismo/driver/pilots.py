@@ -36,6 +36,7 @@ class Pilots:
     report: Reporter
     density: Density = field(init=False)
     variance: float = 0.0  # of Psi / Z under q0; the last stage needs variance / target**2 calls
+    rare: float = 0.0  # the part of it from weights so rare that a run may never meet them
     logz: float = -np.inf
     repaired: bool = False  # whether the user's draws proved a poor guide
     unmended: bool = False  # whether a limit stopped a repair that was needed

@@ -43,6 +43,7 @@ class Prepared(Record):
     q0: MorphProposal
     scheme: str
     variance: float
+    rare: float
     held_out: Candidates | None
     faithful: bool
     n_calls: int
@@ -117,6 +118,7 @@ def revise_q0(
     with pool.limited(calls=0.6 * pool.calls_left):
         pilots = Pilots(pool, layers, sample, target, rng, report, repaired=True)
         pilots.adopt(prepared.q0.density)
+        pilots.rare = prepared.rare / 4  # the new fit takes in only those that the run met
         pilots.logz, pilots.variance = result.logz, len(record) / result.ess + 1
         refitted = effective_size(sample.weights) > 10 and pilots.start_over(sample)
         _finish(pilots, prepared.held_out, None if refitted else rescue(pilots, doubted=True))
@@ -205,5 +207,6 @@ def _outcome(pilots: Pilots, held_out: Array) -> dict[str, Any]:
         "q0": MorphProposal(pilots.density, pilots.pool.model.parameter_names, held_out),
         "scheme": "sobol_morph" if pilots.variance < HOPELESS else "en-rwalk",
         "variance": pilots.variance,
+        "rare": pilots.rare,
         "n_calls": pilots.pool.n_calls,
     }

@@ -82,7 +82,10 @@ def _sample(
     pool: Pool, prepared: Prepared, target: float, rng: np.random.Generator, report: Reporter
 ) -> tuple[NISMOResult, bool]:
     """The last stage, and whether it stands; if not, it has shown that q0 needs revising."""
-    walks, expected = prepared.scheme != "sobol_morph", max(prepared.variance, 1e-6) / target**2
+    walks, expected = (
+        prepared.scheme != "sobol_morph",
+        max(prepared.variance, prepared.rare, 1e-6) / target**2,
+    )
     limit = math.inf
     if pool.max_calls == math.inf:
         limit = HOPELESS_CALLS if expected > 100 * FINAL_CALLS and not walks else FINAL_CALLS
@@ -94,6 +97,7 @@ def _sample(
     on_trial = revisable and patience < min(limit, pool.calls_left / 3)
     # Stopping far sooner than the pilots promised would mean that the large weights were missed.
     least = min(0.4 * expected, PATIENCE) * (not walks)
+    least = max(least, min(1.3 * prepared.rare / target**2, FINAL_CALLS / 2) * (not walks))
     if "explored" in prepared.checks:  # a user with no draws wants a posterior too
         least = max(least, POSTERIOR_DRAWS)
     # With independent draws, iteration i comes after about n_live * exp(i / n_live) of them.
@@ -104,6 +108,13 @@ def _sample(
         # The checkpoint files each batch under its stage, which must therefore name the q0.
         key = storage.digest((prepared.q0.density, prepared.revision))[:16]
         result = sampler.run_in(pool, rng, policy, report, key)
+    if (
+        not walks
+        and (floor := math.sqrt(prepared.rare / max(len(result.candidates), 1))) > result.logzerr
+    ):
+        result = replace(result, logzerr=floor)
+        if result.success and floor > target:
+            result = replace(result, success=False, termination_reason="unreachable_precision")
     spent = result.termination_reason == "max_likelihood_calls"
     time_left = pool.seconds_left > 0 and pool.calls_left > result.n_likelihood_calls
     if revisable and time_left and result.logz > -np.inf:

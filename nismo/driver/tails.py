@@ -16,6 +16,7 @@ EDGE = 0.002  # the share of a component that lies past each edge
 STRIDE = 0.7  # the mean distance of a probe from the edge, in standard deviations
 THIN = 1.5  # a log of Psi / Z from which a probe counts as lacking in q0
 MOST_ADDED = 4
+MOST_VARIANCE = 30.0  # that draws of another density may add to the estimate for q0
 
 
 def widen(pilots: Pilots) -> float:
@@ -49,18 +50,28 @@ def cover(pilots: Pilots, stages: list[tuple[Density, Candidates]]) -> None:
     """
     options = []
     for k, (_, seen) in enumerate(stages):
-        ratios = np.exp(np.minimum(seen.log_psi - pilots.logz, 50))
-        rows = np.flatnonzero(ratios > 1e-4)
-        log_psi = seen.log_posterior[rows] - pilots.density.log_prob(seen.points[rows])
-        lacking = ratios[rows[log_psi > pilots.logz + 2 * THIN]] / len(seen)
+        lacking = _uncovered(pilots, seen)[0]
         if len(lacking) > 1 and (sure := lacking.sum() - lacking.max()) > EDGE / 4:
             options.append((sure, np.sqrt(len(seen) * lacking @ lacking), k))
-    if options:
-        # The share that minimises the variance is the root of the weights' second moment.
-        _, root, k = max(options)
-        broad, share = stages[k][0], float(np.clip(root, 0.02, 0.5))
-        pilots.density = pilots.density.plus(broad.components, share * broad.weights)
-        pilots.variance += 2 * share
+    if not options:
+        return
+    # The share that minimises the variance is the root of the weights' second moment.
+    _, root, k = max(options)
+    broad, share = stages[k][0], float(np.clip(root, 0.02, 0.5))
+    pilots.density = pilots.density.plus(broad.components, share * broad.weights)
+    # Such mass is met seldom, so the last stage must know how long to wait for it.
+    left = [np.dot(*_uncovered(pilots, seen)) for _, seen in stages]
+    pilots.rare = max(pilots.rare, min(float(np.mean(left)), MOST_VARIANCE))
+    pilots.variance += 2 * share + pilots.rare
+
+
+def _uncovered(pilots: Pilots, seen: Candidates) -> tuple[Array, Array]:
+    """For the draws of another density at which q0 is thin: their shares of Z, and Psi / Z."""
+    ratios = np.exp(np.minimum(seen.log_psi - pilots.logz, 50))
+    rows = np.flatnonzero(ratios > 1e-4)
+    excess = seen.log_posterior[rows] - pilots.density.log_prob(seen.points[rows]) - pilots.logz
+    thin = excess > 2 * THIN
+    return ratios[rows[thin]] / len(seen), np.exp(np.minimum(excess[thin], 10))
 
 
 def _lacking(pilots: Pilots, component: Component, sides: Array, repeats: int) -> Array:
