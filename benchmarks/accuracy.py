@@ -87,7 +87,7 @@ def calibration_plot(bench):
 def calls_plot(bench):
     figure, panels = plt.subplots(1, 3, figsize=(10, 3.5), layout="constrained", sharey=True)
     for axes, name in zip(panels, ("pima_2", "eight_schools", "bananas-10"), strict=True):
-        problem, budgets = bench.problems[name], (2_000, 8_000, 20_000, 60_000)
+        problem, budgets = bench.problems[name], (2_000, 8_000, 20_000, 40_000)
         ours = [rms(budgeted(bench, problem, calls, 8)["miss"]) for calls in budgets]
         axes.loglog(budgets, ours, "o-", label="NISMO, from draws")
         theirs = [warp3(bench, problem, calls, 8) for calls in budgets[1:]]

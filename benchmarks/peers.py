@@ -14,7 +14,7 @@ import numpy as np
 import unseen
 
 # CPU seconds; a peer that is cut off has its cost so far reported.
-TIME_LIMITS = {"incumbent": 150, "nautilus": 400, "dynesty": 150, "warp3": 150}
+TIME_LIMITS = {"incumbent": 150, "nautilus": 400, "dynesty": 60, "warp3": 150}
 
 
 class OutOfTime(Exception):
