@@ -85,7 +85,9 @@ def calibration_plot(bench):
 
 
 def calls_plot(bench):
-    figure, panels = plt.subplots(1, 3, figsize=(10, 3.5), layout="constrained", sharey=True)
+    figure, panels = plt.subplots(
+        1, 3, figsize=(10, 3.5), layout="constrained", sharex=True, sharey=True
+    )
     for axes, name in zip(panels, ("pima_2", "eight_schools", "bananas-10"), strict=True):
         problem, budgets = bench.problems[name], (2_000, 8_000, 20_000, 40_000)
         ours = [rms(budgeted(bench, problem, calls, 8)["miss"]) for calls in budgets]

@@ -27,7 +27,9 @@ def against_peers(bench):
         finished += every[-1:] * (not np.isnan(nautilus["miss"]))
         ratios = [_mark(nautilus) + f"{ratio:.1f}" for ratio in every[-1]]
         cells = f"{cost['calls']:,.0f}", f"{cost['seconds']:.1f}", *_cost(nautilus), *ratios
-        rows.append([problem.name, *cells, *_cost(dynesty), f"{dynesty['error']:.2f}"])
+        rows.append(
+            [problem.name, *cells, *_cost(dynesty), f"{dynesty['error']:.2f}".replace("nan", "")]
+        )
     for label, mark, ratios in (("where nautilus finished", "", finished), ("all", "> ", every)):
         means = [f"**{mark}{geometric_mean(column):.1f}**" for column in np.transpose(ratios)]
         rows.append([f"**geometric mean, {label}**", *[""] * 4, *means, *[""] * 3])
