@@ -51,7 +51,9 @@ class Prior:
         for key in self.keys:
             if key.name not in sample:
                 sample.update(key.draw(cube, sample))
-        return np.column_stack([sample[name] for name in self.names]).reshape(u.shape)
+        # bilby's joint priors use numpy.linalg.eig, whose output recent NumPy leaves complex.
+        x = np.real_if_close(np.column_stack([sample[name] for name in self.names]))
+        return x.reshape(u.shape)
 
     def log_prob(self, theta: Array) -> Array:
         rows = np.atleast_2d(theta)

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.extend
 import numpy as np
-from jax.extend import core
 
 from nismo.errors import ModelError, NISMOError
 from nismo.jax.precision import float64
+
+core: Any = jax.extend.core  # the names that it exports to type checkers vary between versions
 
 
 @dataclass(frozen=True)
