@@ -52,7 +52,7 @@ def main():
     for name in options.sections or SECTIONS:
         print(text := SECTIONS[name](bench), end="\n\n", flush=True)
         place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        page.write_text(place.sub(lambda _, text=text: f"\n{text}\n\n", page.read_text()))
+        page.write_text(place.sub(lambda _, text=text: f"\n{text}\n\n", page.read_text(), 1))
 
 
 if __name__ == "__main__":
