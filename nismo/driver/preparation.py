@@ -86,7 +86,7 @@ def prepare_q0(
             n_found = _from_draws(pilots, held_out)
         else:
             n_found = _finish(pilots, held_out, explored)[0]
-    if (pilots.unmended) or (pilots.train.size < SCANT and pilots.variance > 0.3):
+    if pilots.unmended or (pilots.train.size < SCANT and pilots.variance > 0.3):
         found["repair"] = checks.unfinished_repair(pilots.variance)
     return Prepared(
         **_outcome(pilots, kept),

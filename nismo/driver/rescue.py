@@ -37,7 +37,7 @@ def rescue(pilots: Pilots, doubted: bool) -> Exploration | None:
 
 
 def is_curved(pilots: Pilots) -> bool:
-    bulk = replace(pilots.density, tail=1e-12)
+    bulk = pilots.density.without_tails()
     x = bulk.sample(2_000 + 200 * bulk.ndim, pilots.rng)
     linear = pilots.layers.quick(Sample(x, np.ones(len(x))))
     return bool(np.mean(bulk.log_prob(x) - linear.log_prob(x)) > CURVED)

@@ -1,7 +1,6 @@
 """Look for mass that q0 lacks: climb from prior draws, and add each new peak that matters."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -23,9 +22,10 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
     pool, density, ndim = pilots.pool, pilots.density, pilots.density.ndim
     if pilots.logz == -np.inf or ndim > MAX_NDIM:
         return 0
-    pilots.searched = 0.2 * pool.calls_left >= 250 + 25 * ndim
-    allowance = max(250 + 25 * ndim, 0.05 * min(pilots.calls_needed, 1e5))
-    allowance = min(allowance + 0.05 * pool.n_calls * bool(explored), 0.2 * pool.calls_left, 2e4)
+    usual, most = 250 + 25 * ndim, 0.2 * pool.calls_left
+    pilots.searched = most >= usual
+    allowance = max(usual, 0.05 * min(pilots.calls_needed, 1e5))
+    allowance = min(allowance + 0.05 * pool.n_calls * bool(explored), most, 2e4)
     seen = [*pilots.drawn[-1:], *([held_out] if held_out is not None else [])]
     if explored:
         seen += explored
@@ -68,7 +68,7 @@ def take_in_missed(pilots: Pilots, held_out: Candidates | None, explored: list[C
 
 def _familiar(density: Density, rng: np.random.Generator) -> float:
     """The log q0 above which a climb is on known ground."""
-    bulk = replace(density, tail=1e-12)
+    bulk = density.without_tails()
     return float(np.quantile(bulk.log_prob(bulk.sample(200, rng)), 0.02))
 
 

@@ -59,7 +59,7 @@ def _frozen(
     report: Reporter,
 ) -> Prepared:
     """The prepared q0; a checkpoint that has one keeps it, whatever the new target."""
-    prepared = pool.journal.get("prepared")
+    prepared = stored = pool.journal.get("prepared")
     with pool.limited(seconds=pool.seconds_left / 2):
         roomier = prepared and (pool.max_calls > prepared.max_calls or pool.max_calls == math.inf)
         if roomier and not prepared.info["full_search"]:
@@ -68,7 +68,8 @@ def _frozen(
         if prepared is None or prepared.n_calls >= pool.max_calls:
             pool.n_calls = 0
             prepared = prepare_q0(pool, sample, layers, target, rng, report)
-    _keep(pool, prepared)
+    if prepared is not stored:
+        _keep(pool, prepared)
     pool.n_calls = prepared.n_calls
     return prepared
 
@@ -82,10 +83,8 @@ def _sample(
     pool: Pool, prepared: Prepared, target: float, rng: np.random.Generator, report: Reporter
 ) -> tuple[NISMOResult, bool]:
     """The last stage, and whether it stands; if not, it has shown that q0 needs revising."""
-    walks, expected = (
-        prepared.scheme != "sobol_morph",
-        max(prepared.variance, prepared.rare, 1e-6) / target**2,
-    )
+    walks = prepared.scheme != "sobol_morph"
+    expected = max(prepared.variance, prepared.rare, 1e-6) / target**2
     limit = math.inf
     if pool.max_calls == math.inf:
         limit = HOPELESS_CALLS if expected > 100 * FINAL_CALLS and not walks else FINAL_CALLS
@@ -96,8 +95,8 @@ def _sample(
     revisable = prepared.revision < ATTEMPTS - 1
     on_trial = revisable and patience < min(limit, pool.calls_left / 3)
     # Stopping far sooner than the pilots promised would mean that the large weights were missed.
-    least = min(0.4 * expected, PATIENCE) * (not walks)
-    least = max(least, min(1.3 * prepared.rare / target**2, FINAL_CALLS / 2) * (not walks))
+    for_rare = min(1.3 * prepared.rare / target**2, FINAL_CALLS / 2)
+    least = 0.0 if walks else max(min(0.4 * expected, PATIENCE), for_rare)
     if "explored" in prepared.checks:  # a user with no draws wants a posterior too
         least = max(least, POSTERIOR_DRAWS)
     # With independent draws, iteration i comes after about n_live * exp(i / n_live) of them.
@@ -108,10 +107,8 @@ def _sample(
         # The checkpoint files each batch under its stage, which must therefore name the q0.
         key = storage.digest((prepared.q0.density, prepared.revision))[:16]
         result = sampler.run_in(pool, rng, policy, report, key)
-    if (
-        not walks
-        and (floor := math.sqrt(prepared.rare / max(len(result.candidates), 1))) > result.logzerr
-    ):
+    floor = math.sqrt(prepared.rare / max(len(result.candidates), 1))
+    if not walks and floor > result.logzerr:
         result = replace(result, logzerr=floor)
         if result.success and floor > target:
             result = replace(result, success=False, termination_reason="unreachable_precision")

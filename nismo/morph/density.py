@@ -1,7 +1,7 @@
 """The Morph's density: a mixture of components, each with a heavy-tailed share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,9 @@ class Density(Record):
     def n_uniforms(self) -> int:
         """One picks the component, one is a radius, and each axis has its own."""
         return self.ndim + 2
+
+    def without_tails(self) -> "Density":
+        return replace(self, tail=1e-12)
 
     def plus(self, components: Sequence[Component], shares: ArrayLike) -> "Density":
         """This density with more components, whose shares are relative to its whole mass."""

@@ -178,13 +178,12 @@ class Pool:
                 return
 
     def _job_rows(self, task: Task) -> int:
-        if self.model.vectorized and self.deadline < math.inf:
-            share = task.size / max(self.n_workers - 1, 1)
-            affordable = 4 * LONGEST_JOB / (self.seconds_per_call or math.inf) / task.cost
-            return math.ceil(min(share, max(affordable, FEWEST_BATCHED)))
         if self.model.vectorized:
             # Splitting may cost a batched likelihood its efficiency, so split only to feed workers.
             share, longest = task.size / max(self.n_workers - 1, 1), math.inf
+            if self.deadline < math.inf:
+                affordable = 4 * LONGEST_JOB / (self.seconds_per_call or math.inf) / task.cost
+                return math.ceil(min(share, max(affordable, FEWEST_BATCHED)))
         else:
             # Walks in one job share the cost of each step; single calls are better spread thin.
             jobs = self.n_workers * (1 if self.serial or task.cost > 1 else 2)
