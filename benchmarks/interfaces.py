@@ -12,7 +12,7 @@ from harness import table
 
 import nismo
 from nismo import MorphProposal, NISMOSampler
-from nismo.draws import read_draws
+from nismo.model.draws import read_draws
 
 FOLDER = tempfile.TemporaryDirectory()
 MODEL, DRAWS, _ = toy.gaussian(10, 3)

@@ -1,11 +1,10 @@
 """Bayesian evidence with an honest error bar, from posterior draws and a likelihood."""
 
 from nismo import bilby as bilby  # not in __all__, where it would shadow the library
-from nismo import plots
-from nismo.candidates import Candidates
-from nismo.comparison import Comparison, ModelScore, compare
-from nismo.driver import evidence
-from nismo.errors import (
+from nismo import history, plots
+from nismo.api import evidence
+from nismo.core.candidates import Candidates
+from nismo.core.errors import (
     InputError,
     MissingExtraError,
     ModelError,
@@ -14,16 +13,14 @@ from nismo.errors import (
     StorageError,
     WorkerError,
 )
-from nismo.info import MclmcInfo, NestedSamplerInfo, SmcInfo
-from nismo.merging import merge
-from nismo.model import CallableModel
+from nismo.core.progress import Progress
+from nismo.core.storage import load
+from nismo.model.callable import CallableModel
 from nismo.morph.proposal import MorphProposal
-from nismo.progress import Progress
-from nismo.result import Check, NISMOResult, __version__
-from nismo.sampler import NISMOSampler
-from nismo.schemes.ensemble import EnsembleWalk
-from nismo.schemes.metropolis import MetropolisWalk
-from nismo.stopping import (
+from nismo.nested.sampler import NISMOSampler
+from nismo.nested.schemes.ensemble import EnsembleWalk
+from nismo.nested.schemes.metropolis import MetropolisWalk
+from nismo.nested.stopping import (
     LiveESS,
     LogZError,
     RemainingFraction,
@@ -31,7 +28,10 @@ from nismo.stopping import (
     StableLogZ,
     StoppingPolicy,
 )
-from nismo.storage import load
+from nismo.results.comparison import Comparison, ModelScore, compare
+from nismo.results.info import MclmcInfo, NestedSamplerInfo, SmcInfo
+from nismo.results.merging import merge
+from nismo.results.result import Check, NISMOResult, __version__
 
 __all__ = [
     "CallableModel",
@@ -64,6 +64,7 @@ __all__ = [
     "__version__",
     "compare",
     "evidence",
+    "history",
     "load",
     "merge",
     "plots",

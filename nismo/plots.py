@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nismo import validate
-from nismo.arrays import Array
-from nismo.checks import pareto_k
-from nismo.comparison import Comparison, compare, printable
-from nismo.errors import InputError
-from nismo.exports import weighted_rows
-from nismo.extras import require
-from nismo.history import History
-from nismo.proposal import Proposal, sample
-from nismo.result import NISMOResult, with_error
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
+from nismo.core.extras import require
+from nismo.morph.interface import Proposal, sample
+from nismo.results.checks import pareto_k
+from nismo.results.comparison import Comparison, compare, printable
+from nismo.results.exports import weighted_rows
+from nismo.results.history import History
+from nismo.results.result import NISMOResult, with_error
 
 POSTERIOR, Q0, DOUBT = "#0072B2", "#E69F00", "#D55E00"
 LITERAL = {"parse_math": False, "usetex": False}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 import nismo
-from nismo import storage
+from nismo.core import storage
 
 
 @dataclass(frozen=True)

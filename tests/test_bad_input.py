@@ -109,7 +109,7 @@ def test_a_bad_setting(call, message):
 
 
 def test_a_run_stops_at_the_limit_on_stored_candidates(monkeypatch):
-    monkeypatch.setattr(nismo.validate, "MAX_STORED_VALUES", 13 * 3000)
+    monkeypatch.setattr(nismo.core.validate, "MAX_STORED_VALUES", 13 * 3000)
     result = sampler(rng=0).run(dlogz=1e-9)
     assert result.termination_reason == "max_stored_candidates"
     assert 2000 < len(result.all_points) <= 3000

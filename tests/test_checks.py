@@ -8,7 +8,8 @@ from cases import Normal, boxed, gaussian, log_normal, modes
 from scipy import stats
 
 import nismo
-from nismo import MorphProposal, NISMOSampler, checks
+from nismo import MorphProposal, NISMOSampler
+from nismo.results import checks
 
 
 def failed(sampler, **options):

@@ -6,8 +6,8 @@ from cases import Normal, boxed
 from scipy import stats
 
 import nismo
-from nismo.schemes import moves
-from nismo.schemes.walk import Walks
+from nismo.nested.schemes import moves
+from nismo.nested.schemes.walk import Walks
 
 Q0 = Normal(3, 1.0)
 # Psi exceeds the threshold on one side of a plane, which cuts q0 to a known shape.

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nismo import quadrature
-from nismo.arrays import systematic
+from nismo.core.arrays import systematic
+from nismo.results import quadrature
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 

@@ -10,7 +10,7 @@ from cases import SCHEMES, SHAPES, gaussian
 
 import nismo
 from nismo import NISMOSampler
-from nismo.storage import digest
+from nismo.core.storage import digest
 
 CASE = gaussian().but(parameter_names=("$\\alpha$", "<b>", 'é"'))
 GOOD = CASE.model.log_likelihood_fn

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nismo import driver
+from nismo import api
 from nismo.bilby.likelihood import LogLikelihood, marginalised, reference_value
 from nismo.bilby.prior import Prior, own_copy
-from nismo.model import CallableModel
-from nismo.priors import BatchedPriorModel
-from nismo.result import NISMOResult
+from nismo.model.callable import BatchedPriorModel, CallableModel
+from nismo.results.result import NISMOResult
 
 
 def to_model(likelihood: Any, priors: Any, *, use_ratio: bool = False) -> CallableModel:
@@ -44,7 +43,7 @@ def evidence(
         Passed to ``nismo.evidence``.
     """
     prior = _sampled_prior(likelihood, priors)
-    found = driver.evidence(_model(likelihood, prior, use_ratio), result, **options)
+    found = api.evidence(_model(likelihood, prior, use_ratio), result, **options)
     return replace(found, logzerr=float(np.hypot(found.logzerr, prior.log_mass_err)))
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nismo.arrays import Array
-from nismo.errors import InputError
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
 
 CELLS = 10_000  # of equal probability, over which a density is integrated
 Sample = Mapping[str, Array]

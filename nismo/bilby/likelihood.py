@@ -5,9 +5,9 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from nismo.arrays import Array
 from nismo.bilby.prior import Prior
-from nismo.errors import InputError
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
 
 COSMOLOGY = "bilby.gw.cosmology"
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from nismo.arrays import Array, open_unit
 from nismo.bilby.keys import Key, Sample
-from nismo.errors import InputError
-from nismo.extras import require
+from nismo.core.arrays import Array, open_unit
+from nismo.core.errors import InputError
+from nismo.core.extras import require
 
 MASS_ERROR = 3e-4  # the target for the error of the log of the constraints' share
 MASS_POINTS = 2**22  # the most prior draws spent on it

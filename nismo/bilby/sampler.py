@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nismo.bilby.analysis import evidence
-from nismo.errors import StorageError
-from nismo.extras import require
-from nismo.result import NISMOResult
+from nismo.core.errors import StorageError
+from nismo.core.extras import require
+from nismo.results.result import NISMOResult
 
 base = require("bilby.core.sampler.base_sampler", "bilby")
 random = require("bilby.core.utils.random", "bilby")

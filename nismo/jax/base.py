@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from nismo import checks, validate
-from nismo.errors import InputError
+from nismo.core import validate
+from nismo.core.errors import InputError
 from nismo.jax.problem import VERSIONS, Problem
-from nismo.prior_mass import log_prior_mass
-from nismo.result import Check, NISMOResult
+from nismo.model.prior_mass import log_prior_mass
+from nismo.results import checks
+from nismo.results.result import Check, NISMOResult
 
 
 class Sampler(ABC):

@@ -8,7 +8,7 @@ import cloudpickle
 import jax
 import numpy as np
 
-from nismo.arrays import Array
+from nismo.core.arrays import Array
 from nismo.jax.tracing import Traced, trace
 
 SMALL, LARGE = 16, 256  # the only batch sizes that are compiled

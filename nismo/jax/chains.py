@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nismo.arrays import Array
-from nismo.errors import ModelError
+from nismo.core.arrays import Array
+from nismo.core.errors import ModelError
 from nismo.jax import langevin, moves
 from nismo.jax.problem import Problem
 

@@ -7,13 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from nismo.arrays import Array
-from nismo.errors import ModelError
+from nismo.core.arrays import Array
+from nismo.core.errors import ModelError
 from nismo.jax import priors
 from nismo.jax.batched import Batched
 from nismo.jax.precision import float64
 from nismo.jax.target import PosteriorTarget, as_target
-from nismo.model import CallableModel
+from nismo.model.callable import CallableModel
 
 
 def convert(model: Any, draws: Any = None) -> tuple[CallableModel, Any]:

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nismo.arrays import LOG_2PI, Array
+from nismo.core.arrays import LOG_2PI, Array
 from nismo.jax.tracing import Traced
-from nismo.model import SENTINEL
+from nismo.model.callable import SENTINEL
 
 # Compiled code cannot raise. A NaN likelihood is given this density, so that the move is accepted
 # and the caller sees where.

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special, stats
 
-from nismo import checks
-from nismo.arrays import Array
-from nismo.result import Check
+from nismo.core.arrays import Array
+from nismo.results import checks
+from nismo.results.result import Check
 
 MOST_R_HAT = 1.05
 FEWEST_DRAWS = 50

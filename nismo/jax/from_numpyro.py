@@ -10,11 +10,11 @@ import numpy as np
 from numpyro import distributions, handlers
 from numpyro.distributions.transforms import biject_to
 
-from nismo.arrays import Array
-from nismo.errors import InputError
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
 from nismo.jax import priors
 from nismo.jax.batched import Batched
-from nismo.model import CallableModel
+from nismo.model.callable import CallableModel
 
 Site = Mapping[str, Any]
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.mcmc import mclmc
 
-from nismo.arrays import Array
+from nismo.core.arrays import Array
 from nismo.jax import moves
 from nismo.jax.density import FAULT, Density
 from nismo.jax.priors import new_key

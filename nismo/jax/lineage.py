@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from nismo import checks
-from nismo.arrays import Array, effective_size
-from nismo.result import Check
+from nismo.core.arrays import Array, effective_size
+from nismo.results import checks
+from nismo.results.result import Check
 
 FEWEST_ANCESTORS = 5
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nismo import validate
-from nismo.errors import InputError
-from nismo.info import MclmcInfo
+from nismo.core import validate
+from nismo.core.errors import InputError
 from nismo.jax import diagnostics
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.chains import Chains
 from nismo.jax.problem import Problem
-from nismo.result import Check, NISMOResult
+from nismo.results.info import MclmcInfo
+from nismo.results.result import Check, NISMOResult
 
 
 @dataclass(frozen=True, kw_only=True)

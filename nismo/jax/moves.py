@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.mcmc import integrators
 
-from nismo.arrays import Array
-from nismo.errors import ModelError
+from nismo.core.arrays import Array
+from nismo.core.errors import ModelError
 from nismo.jax.density import Density
 from nismo.jax.problem import Problem
 

@@ -8,16 +8,17 @@ from numbers import Real
 import jax
 import numpy as np
 
-from nismo import checks, quadrature, validate
-from nismo.arrays import Array, effective_size, normalise, systematic
-from nismo.candidates import Candidates
-from nismo.errors import InputError
-from nismo.info import NestedSamplerInfo
+from nismo.core import validate
+from nismo.core.arrays import Array, effective_size, normalise, systematic
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError
 from nismo.jax import contours, diagnostics, slices, spread
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.priors import new_key
 from nismo.jax.problem import Problem
-from nismo.result import Check, NISMOResult
+from nismo.results import checks, quadrature
+from nismo.results.info import NestedSamplerInfo
+from nismo.results.result import Check, NISMOResult
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nismo.arrays import Array, open_unit
-from nismo.errors import ModelError
+from nismo.core.arrays import Array, open_unit
+from nismo.core.errors import ModelError
 from nismo.jax.batched import Batched
 from nismo.jax.tracing import trace
-from nismo.model import CallableModel
-from nismo.prior_mass import find_edges
+from nismo.model.callable import CallableModel
+from nismo.model.prior_mass import find_edges
 
 BATCH = 1024
 

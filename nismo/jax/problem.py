@@ -7,16 +7,16 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from nismo import validate
-from nismo.arrays import Array
-from nismo.candidates import Candidates
-from nismo.errors import InputError, ModelError
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError, ModelError
 from nismo.jax import priors
 from nismo.jax.batched import Batched
 from nismo.jax.conversion import target_model
 from nismo.jax.density import FAULT, Density, constrain, unconstrain
 from nismo.jax.target import as_target
-from nismo.result import versions
+from nismo.results.result import versions
 
 MOST_DRAWS = 1000  # prior draws for each starting point that is needed
 VERSIONS = versions(jax=jax.__version__, blackjax=version("blackjax"))

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from nismo import checks, validate
-from nismo.arrays import Array, effective_size, log_sum_exp, normalise, systematic
-from nismo.errors import InputError
-from nismo.info import SmcInfo
+from nismo.core import validate
+from nismo.core.arrays import Array, effective_size, log_sum_exp, normalise, systematic
+from nismo.core.errors import InputError
 from nismo.jax import diagnostics, moves, spread
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.lineage import Lineage
 from nismo.jax.problem import Problem
-from nismo.result import Check, NISMOResult
+from nismo.results import checks
+from nismo.results.info import SmcInfo
+from nismo.results.result import Check, NISMOResult
 
 KERNELS = {"mclmc": moves.VERLET, "hmc": moves.HAMILTONIAN}
 ACCEPTANCE = 0.7

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from nismo import validate
-from nismo.errors import InputError
+from nismo.core import validate
+from nismo.core.errors import InputError
 
 REQUIRED = ("log_prior", "log_likelihood", "prior", "dim")
 

@@ -14,7 +14,7 @@ import jax
 import jax.extend
 import numpy as np
 
-from nismo.errors import ModelError, NISMOError
+from nismo.core.errors import ModelError, NISMOError
 from nismo.jax.precision import float64
 
 core: Any = jax.extend.core  # the names that it exports to type checkers vary between versions

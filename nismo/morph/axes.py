@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from nismo.arrays import LOG_2PI, Array
-from nismo.storage import Record
+from nismo.core.arrays import LOG_2PI, Array
+from nismo.core.storage import Record
 
 NEAR = 15.0  # a bound within this many standard deviations may shape the axis
 MIN_GAIN = 3.0  # nats over all the draws that a curved axis must gain on a straight one
 
 
 @dataclass(frozen=True, eq=False)
-class Axes(Record):
+class Axes(Record, tag="Axes"):
     """One monotone map for each axis.
 
     An axis is either a probit of its interval, or linear with a logarithmic wall of width

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nismo.arrays import Array
+from nismo.core.arrays import Array
+from nismo.core.storage import Record
 from nismo.morph.axes import Axes
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.marginals import Marginals
 from nismo.morph.radial import Radial, student_log_prob, student_transform
 from nismo.morph.triangular import Triangular
-from nismo.storage import Record
 
 # Draws that round onto a wall pile up there. The true density of each is immense and its Psi is
 # nil, whereas the density at the rounded point could be anything.
@@ -31,7 +31,7 @@ def fit_blocks(r: Array, weights: Array, groups: Sequence[Sequence[int]]) -> tup
 
 
 @dataclass(frozen=True, eq=False)
-class Component(Record):
+class Component(Record, tag="Component"):
     """The plain Morph is a component with no triangular map."""
 
     axes: Axes

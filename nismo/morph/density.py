@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nismo.arrays import Array, choose, log_sum_exp, open_unit
+from nismo.core.arrays import Array, choose, log_sum_exp, open_unit
+from nismo.core.storage import Record
 from nismo.morph.component import Component
-from nismo.storage import Record
 
 TAIL = 0.03
 CHUNK_VALUES = 2**14  # rows are taken in chunks of about this many values, which stay in cache
 
 
 @dataclass(frozen=True, eq=False)
-class Density(Record):
+class Density(Record, tag="Density"):
     components: tuple[Component, ...]
     weights: Array
     tail: float = TAIL

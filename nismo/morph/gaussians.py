@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from nismo.arrays import LOG_2PI, Array, choose, log_sum_exp, moments
-from nismo.storage import Record
+from nismo.core.arrays import LOG_2PI, Array, choose, log_sum_exp, moments
+from nismo.core.storage import Record
 
 MAX_COMPONENTS = 32
 WIDE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussians(Record):
+class Gaussians(Record, tag="Gaussians"):
     """A mixture of full-covariance Gaussians over some columns."""
 
     columns: Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from nismo.arrays import Array, effective_size, moments
+from nismo.core.arrays import Array, effective_size, moments
 
 BINS = 6
 ROWS = 8_000

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from nismo.arrays import Array, log_sum_exp
+from nismo.core.arrays import Array, log_sum_exp
 from nismo.morph import modes, ordering
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component, fit_blocks

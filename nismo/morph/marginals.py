@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from nismo.arrays import Array, log_sum_exp, moments
-from nismo.storage import Record
+from nismo.core.arrays import Array, log_sum_exp, moments
+from nismo.core.storage import Record
 
 NODES = 256
 GUIDE = 2_048
@@ -18,7 +18,7 @@ LEVELS = (2, 4, 7, 11, 19)
 
 
 @dataclass(frozen=True, eq=False)
-class Marginals(Record):
+class Marginals(Record, tag="Marginals"):
     """A product of densities whose logs are piecewise linear in ``s = asinh(standardised r)``.
 
     Each piece has an exact integral and an exact inverse, so ``transform`` and ``log_prob``

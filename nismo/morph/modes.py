@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nismo.arrays import Array, moments
+from nismo.core.arrays import Array, moments
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.ordering import whitening
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nismo.arrays import Array, moments
+from nismo.core.arrays import Array, moments
 from nismo.morph.regression import regularised
 from nismo.morph.triangular import atom, evaluate_atoms
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nismo import storage, validate
-from nismo.arrays import Array
-from nismo.draws import read_draws
-from nismo.errors import InputError
+from nismo.core import storage, validate
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
+from nismo.model.draws import read_draws
 from nismo.morph.density import Density
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.layered import Layers
@@ -21,7 +21,7 @@ HELD_OUT = 1_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MorphProposal(storage.Record):
+class MorphProposal(storage.Record, tag="MorphProposal"):
     """An exactly normalised density fitted to posterior draws. Make one with ``fit``.
 
     Attributes

@@ -6,15 +6,15 @@ from math import lgamma, log, pi
 import numpy as np
 from scipy import special
 
-from nismo.arrays import Array
+from nismo.core.arrays import Array
+from nismo.core.storage import Record
 from nismo.morph.marginals import Marginals
-from nismo.storage import Record
 
 TAIL_DF = 4.0
 
 
 @dataclass(frozen=True, eq=False)
-class Radial(Record):
+class Radial(Record, tag="Radial"):
     """A uniform direction times a fitted log radius: elliptical laws and shells."""
 
     columns: Array

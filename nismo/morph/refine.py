@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from nismo.arrays import Array, log_sum_exp, normalise
+from nismo.core.arrays import Array, log_sum_exp, normalise
 from nismo.morph.component import Component
 from nismo.morph.density import Density
 from nismo.morph.screening import Screen

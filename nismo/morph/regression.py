@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nismo.arrays import Array, moments
+from nismo.core.arrays import Array, moments
 from nismo.morph.screening import Screen
 from nismo.morph.triangular import (
     KINDS,

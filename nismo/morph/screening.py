@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nismo.arrays import Array
+from nismo.core.arrays import Array
 from nismo.morph.triangular import KINDS, atom, evaluate_atoms
 
 ROWS = 4_000  # a feature that this many rows cannot show is not worth a place

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nismo import validate
-from nismo.arrays import Array, effective_size, moments, systematic
-from nismo.draws import Draws
-from nismo.errors import InputError
+from nismo.core import validate
+from nismo.core.arrays import Array, effective_size, moments, systematic
+from nismo.core.errors import InputError
+from nismo.model.draws import Draws
 
 SEGMENTS = 64  # the chain is cut into this many runs of rows, and every eighth is held out
 MIN_DISTINCT = 5

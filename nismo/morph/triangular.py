@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nismo.arrays import Array
-from nismo.storage import Record
+from nismo.core.arrays import Array
+from nismo.core.storage import Record
 
 REACH = 8.0  # nonlinear atoms stop changing this many standard deviations out
 MAX_LOG_SCALE = 15.0
@@ -55,7 +55,7 @@ def evaluate_terms(v: Array, terms: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Triangular(Record):
+class Triangular(Record, tag="Triangular"):
     """``r = (v - mean(v)) * exp(-log_scale(v))`` in the coordinates ``v = basis @ y``."""
 
     basis: Array

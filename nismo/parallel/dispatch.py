@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from nismo.candidates import Candidates
-from nismo.errors import InputError, WorkerError
-from nismo.model import CallableModel
-from nismo.proposal import Proposal
-from nismo.tasks import Job
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError, WorkerError
+from nismo.model.callable import CallableModel
+from nismo.morph.interface import Proposal
+from nismo.parallel.tasks import Job
 
 THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 

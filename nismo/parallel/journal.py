@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from nismo import storage
-from nismo.candidates import Candidates
-from nismo.errors import InputError, NISMOWarning, StorageError
+from nismo.core import storage
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError, NISMOWarning, StorageError
 
 APPLICATION_ID = 0x4E49534D  # "NISM"
 FORMAT = 1

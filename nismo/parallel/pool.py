@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from nismo import validate
-from nismo.arrays import Array
-from nismo.candidates import Candidates
-from nismo.errors import InputError
-from nismo.model import CallableModel
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError
+from nismo.model.callable import CallableModel
 from nismo.parallel.dispatch import Local, Remote, Ticket
 from nismo.parallel.journal import Journal
-from nismo.tasks import Evaluate, Task
+from nismo.parallel.tasks import Evaluate, Task
 
 SHORTEST_JOB = 0.02  # seconds; the coordinator's cost for a job must stay small beside this
 LONGEST_JOB = 0.5  # seconds; bounds what a kill loses, and how far a time limit is overrun

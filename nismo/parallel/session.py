@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nismo import storage, validate
-from nismo.candidates import Candidates
-from nismo.errors import ModelError, StorageError
-from nismo.model import SENTINEL, CallableModel
+from nismo.core import storage, validate
+from nismo.core.candidates import Candidates
+from nismo.core.errors import ModelError, StorageError
+from nismo.model.callable import SENTINEL, CallableModel
 from nismo.parallel.journal import Journal
 from nismo.parallel.pool import Pool
 

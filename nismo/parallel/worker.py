@@ -10,9 +10,9 @@ from typing import Any
 
 import cloudpickle
 
-from nismo.candidates import Candidates
-from nismo.errors import NISMOError, WorkerError
-from nismo.tasks import Job
+from nismo.core.candidates import Candidates
+from nismo.core.errors import NISMOError, WorkerError
+from nismo.parallel.tasks import Job
 
 KEPT = 6  # objects that a long-lived worker keeps, the least recently used leaving first
 _kept: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from pytest import importorskip  # noqa: PT013
 from scipy import special
 
 import nismo
-from nismo.draws import read_draws
+from nismo.model.draws import read_draws
 
 CHAINS = known.draws(4, 500)
 FLAT = CHAINS.reshape(-1, 2)

@@ -1,0 +1,1 @@
+"""Adapt q0 to the posterior, freeze it, and sample once."""

@@ -1,0 +1,98 @@
+"""Work from the prior's transform: draw from it, and use the unit cube if it has no density."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nismo.core.arrays import Array
+from nismo.core.candidates import Candidates
+from nismo.model.callable import CallableModel
+from nismo.results.result import NISMOResult
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The prior as the reference, which makes Psi the likelihood."""
+
+    model: CallableModel
+
+    @property
+    def ndim(self) -> int:
+        return self.model.ndim
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Draws of the transform, less any that the prior's density rules out."""
+        x = np.empty((0, self.ndim))
+        while len(x) < n:
+            new = self.model.transform(rng.random((n, self.ndim)))
+            x = np.vstack([x, new[self.model.log_prior(new) > -np.inf]])
+        return x[:n]
+
+    def log_prob(self, theta: Array) -> Array:
+        return self.model.log_prior(theta)
+
+
+class CubeModel(CallableModel):
+    """A model as a function of the unit cube, where the prior is uniform."""
+
+    physical: CallableModel
+
+    def __init__(self, model: CallableModel) -> None:
+        transform, likelihood, (low, high) = (
+            model.transform,
+            model.log_likelihood_fn,
+            model.bounds.T,
+        )
+        bounded = np.isfinite(model.bounds).any()
+
+        def log_likelihood(u: Array) -> Any:
+            return likelihood(transform(u) if u.ndim == 2 else transform(u[None])[0])
+
+        def log_prior(u: Array) -> Array:
+            rows = np.atleast_2d(u)
+            inside: Any = ((rows > 0) & (rows < 1)).all(axis=1)
+            if bounded and inside.any():
+                x = transform(rows[inside])
+                inside[inside] = ((x >= low) & (x <= high)).all(axis=1)
+            return np.where(inside, 0.0, -np.inf).reshape(u.shape[:-1])
+
+        super().__init__(
+            parameter_names=model.parameter_names,
+            log_likelihood_fn=log_likelihood,
+            log_prior_fn=log_prior,
+            vectorized=model.vectorized,
+            bounds=[(0, 1)] * model.ndim,
+            periodic=model.periodic,
+            prior_transform=lambda u: u,
+        )
+        self.__dict__["physical"] = model
+
+    def describe(self, point: Array) -> str:
+        return self.physical.describe(self.physical.transform(point[None])[0])
+
+
+def needs_cube(model: CallableModel) -> bool:
+    """Whether there is no density, or a pole whose mass rounds onto a bound, beyond its reach."""
+    if model.log_prior_fn is None:
+        return True
+    x = prior_points(model, 500)
+    rounded = (x[:, :, None] == model.bounds).any(axis=(1, 2))
+    return bool(rounded.any() and (model.log_prior(x[~rounded]) > -np.inf).all())
+
+
+def prior_points(model: CallableModel, n: int) -> Array:
+    return model.transform(np.random.default_rng(0).random((n, model.ndim)))
+
+
+def to_parameters(result: NISMOResult, model: CallableModel) -> NISMOResult:
+    """Move a result's points out of the cube. Its densities still refer to the cube."""
+
+    def moved(record: Candidates) -> Candidates:
+        inside = np.clip(record.points, 2.0**-1000, 1 - 2.0**-53)
+        return replace(record, points=model.transform(inside)) if len(record) else record
+
+    nested = result.nested and replace(
+        result.nested, dead=moved(result.nested.dead), live=moved(result.nested.live)
+    )
+    return replace(result, candidates=moved(result.candidates), nested=nested, q0=None)

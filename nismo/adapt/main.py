@@ -1,0 +1,104 @@
+"""`evidence`: take in the model and draws, run the stages, and check the result."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nismo.adapt import cube
+from nismo.adapt.stages import run_stages
+from nismo.core import storage, validate
+from nismo.core.errors import InputError
+from nismo.core.progress import ProgressOption, reporter
+from nismo.model.callable import CallableModel
+from nismo.model.draws import read_draws
+from nismo.model.prior_mass import find_edges
+from nismo.morph.layered import Layers
+from nismo.morph.training import Sample, prepare
+from nismo.parallel.pool import check_workers
+from nismo.parallel.session import open_pool
+from nismo.results import checks
+from nismo.results.result import NISMOResult
+
+MIN_CALLS = 50
+
+
+def estimate(
+    model: CallableModel,
+    draws: Any,
+    weights: Any,
+    *,
+    logzerr: float,
+    max_likelihood_calls: int | None,
+    max_wall_time: float | None,
+    rng: validate.Seed,
+    n_workers: int,
+    executor: Executor | None,
+    checkpoint: storage.PathLike | None,
+    progress: ProgressOption,
+) -> NISMOResult:
+    target, n_workers = validate.positive("logzerr", logzerr), check_workers(n_workers, executor)
+    if max_likelihood_calls is not None:
+        validate.integer("max_likelihood_calls", max_likelihood_calls, low=MIN_CALLS)
+    working, sample, layers = _take_in(model, draws, weights)
+    opening = open_pool(
+        working,
+        rng,
+        {"draws": None if sample is None else (sample.x, sample.weights.astype("f4"))},
+        checkpoint=checkpoint,
+        n_workers=n_workers,
+        executor=executor,
+        max_calls=max_likelihood_calls,
+        max_wall_time=max_wall_time,
+    )
+    with reporter(progress) as report, opening as (pool, generator):
+        first_state = generator.bit_generator.state
+        result, prepared = run_stages(pool, sample, layers, target, generator, report)
+
+    given = {
+        "logzerr": target,
+        "max_likelihood_calls": max_likelihood_calls,
+        "n_workers": n_workers,
+    }
+    metadata = {
+        **result.metadata,
+        "sampler": "evidence",
+        "settings": {**result.metadata["settings"], **given, "max_wall_time": max_wall_time},
+        "initial_rng_state": first_state,
+    }
+    info = {**prepared.info, "calls_before_freeze": prepared.n_calls}
+    result = replace(result, metadata=metadata, info=info, checks=prepared.checks)
+    result = checks.apply(result, working, prepared.rescored(), prepared.faithful)
+    return result if working is model else cube.to_parameters(result, model)
+
+
+def _take_in(
+    model: CallableModel, draws: Any, weights: Any
+) -> tuple[CallableModel, Sample | None, Layers]:
+    """The model to work with, the checked draws, and the support of q0."""
+    if draws is None:
+        if model.prior_transform is None or weights is not None:
+            raise InputError(
+                "Give posterior draws, or give the model a prior_transform and no weights."
+            )
+        model = cube.CubeModel(model) if cube.needs_cube(model) else model
+        points, sample = cube.prior_points(model, 500), None
+    else:
+        sample = prepare(
+            read_draws(draws, model.parameter_names, weights), model.bounds, model.periodic
+        )
+        points = sample.x[:: -(-len(sample) // 500)]
+    inside = model.log_prior(points) > -np.inf
+    # A rounded draw may land on an open edge of the prior; more than that is a mistake.
+    if inside.sum() < 2 or (sample is not None and inside.mean() < 0.995):
+        source = "draws" if sample else "draws of prior_transform"
+        raise InputError(
+            f"{1 - inside.mean():.0%} of the {source} are outside the prior, such as "
+            f"{model.describe(points[~inside][0])}. Check the prior, "
+            "and the order of the columns."
+        )
+    bounds = find_edges(model, points[inside][:8])
+    seen = points[inside] if sample is None else sample.x
+    crossed = np.column_stack([seen.min(axis=0) < bounds[:, 0], seen.max(axis=0) > bounds[:, 1]])
+    return model, sample, Layers(np.where(crossed, model.bounds, bounds), model.periodic)

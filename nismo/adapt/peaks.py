@@ -1,0 +1,137 @@
+"""Climb to a peak of the posterior by finite differences, and fit a Gaussian there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nismo.core.arrays import LOG_2PI, Array, moments
+from nismo.morph.axes import Axes
+from nismo.morph.component import Component
+from nismo.morph.density import Density
+from nismo.morph.layered import Layers
+from nismo.morph.training import Sample
+from nismo.parallel.pool import Pool
+
+STEP = 1e-4  # of finite differences, in posterior widths
+MAX_NDIM = 250  # past this a peak's Hessian costs too many calls
+
+
+class NoPeak(Exception):
+    """The climb was given up, found nothing that matters, or has no calls left."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Unbounded coordinates in which some Gaussian is the unit ball."""
+
+    axes: Axes
+    mean: Array
+    factor: Array
+
+    @classmethod
+    def of(cls, component: Component, rng: np.random.Generator) -> "Frame":
+        ndim = len(component.axes.bounds)
+        r = component.residuals(rng.random((500 + 50 * ndim, ndim + 1)))
+        y = component.axes.forward(component.inverse(r))[0]
+        mean, covariance = moments(y, np.ones(len(y)))
+        ridge = np.diag(1e-12 * np.diag(covariance) + 1e-30)
+        return cls(component.axes, mean, np.linalg.cholesky(covariance + ridge))
+
+    def inward(self, x: Array) -> Array:
+        return np.linalg.solve(self.factor, (self.axes.forward(x)[0] - self.mean).T).T
+
+    def outward(self, z: Array) -> Array:
+        return self.axes.inverse(self.mean + z @ self.factor.T)
+
+    def height(self, pool: Pool, z: Array) -> Array:
+        """The log posterior density in these coordinates."""
+        x = self.outward(z)
+        found = pool.evaluate(x) if len(z) <= pool.calls_left and np.isfinite(x).all() else None
+        if found is None or len(found) < len(z):
+            raise NoPeak
+        return found.log_posterior - self.axes.forward(x)[1] + np.linalg.slogdet(self.factor)[1]
+
+    def density(self, layers: Layers, rng: np.random.Generator) -> Density:
+        """This frame's Gaussian as a Morph."""
+        z = rng.standard_normal((200 + 100 * len(self.mean), len(self.mean)))
+        z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / len(z))).T
+        x = self.outward(np.vstack([z, -z]))  # with exactly the mean and covariance
+        return Density((layers.component(Sample(x, np.ones(len(x))), None, False),), np.ones(1))
+
+
+def climb(
+    pool: Pool, frame: Frame, start: Array, give_up: Callable[[Array], bool] = lambda x: False
+) -> Array:
+    """The highest point that a quasi-Newton climb from ``start`` reaches."""
+    from scipy import optimize
+
+    offsets = np.vstack([np.zeros(len(start)), STEP * np.eye(len(start))])
+    level: list[float] = []
+
+    def downhill(z: Array) -> tuple[float, Array]:
+        heights = frame.height(pool, z + offsets)
+        if not np.isfinite(heights).all():
+            return 1e3, np.zeros(len(z))
+        level.append(heights[0])
+        return level[0] - heights[0], (heights[0] - heights[1:]) / STEP
+
+    def watch(z: Array) -> None:
+        if give_up(frame.outward(z[None])):
+            raise NoPeak
+
+    z = frame.inward(start[None])[0]
+    options = {"maxiter": 40 + len(z), "maxcor": 50, "gtol": 0.02, "ftol": 1e-12, "maxls": 12}
+    with np.errstate(all="ignore"):
+        top = optimize.minimize(
+            downhill, z, jac=True, method="L-BFGS-B", callback=watch, options=options
+        )
+    return frame.outward(top.x[None])[0]
+
+
+def laplace(pool: Pool, frame: Frame, point: Array, least: float = -np.inf) -> tuple[Frame, float]:
+    """The frame of the curvature at a point, and the nats that a Newton step would still gain.
+
+    A peak whose log mass is below ``least`` is given up as early as that can be told.
+    """
+    peak, ndim = frame.inward(point[None])[0], len(point)
+    steps = np.full(ndim, 0.05)
+    for _ in range(2):  # the second pass takes steps that suit the peak's own width
+        offsets = np.vstack([np.zeros(ndim), np.diag(steps), -np.diag(steps)])
+        if not np.isfinite(heights := frame.height(pool, peak + offsets)).all():
+            raise NoPeak
+        top, up, down = heights[0], heights[1 : ndim + 1], heights[ndim + 1 :]
+        curvature, used = np.maximum((2 * top - up - down) / steps**2, 1e-6), steps
+        if top + 0.5 * np.sum(LOG_2PI - np.log(curvature)) < least - 2 * ndim:
+            raise NoPeak
+        steps = np.minimum(0.1 / np.sqrt(curvature), 30)
+    hessian, (i, j) = np.diag(curvature), np.tril_indices(ndim, -1)
+    if ndim > 1:
+        corners = frame.height(pool, peak + np.diag(used)[i] + np.diag(used)[j])
+        hessian[i, j] = hessian[j, i] = (up[i] + up[j] - top - corners) / (used[i] * used[j])
+    if not np.isfinite(hessian).all():
+        raise NoPeak
+    values, vectors = np.linalg.eigh(hessian)
+    root = vectors * np.maximum(np.abs(values), 1e-6 * curvature.min()) ** -0.5
+    gain = 0.5 * float(np.sum(((up - down) / (2 * used) @ root) ** 2))
+    if top + gain + np.linalg.slogdet(root)[1] + 0.5 * ndim * LOG_2PI < least - 3:
+        raise NoPeak
+    return Frame(frame.axes, frame.mean + frame.factor @ peak, frame.factor @ root), gain
+
+
+def summit(
+    pool: Pool,
+    frame: Frame,
+    start: Array,
+    least: float = -np.inf,
+    give_up: Callable[[Array], bool] = lambda x: False,
+) -> Frame:
+    """Laplace's approximation at the peak above ``start``. Each frame speeds the next climb."""
+    for _ in range(3):
+        start = climb(pool, frame, start, give_up)
+        before = frame
+        frame, gain = laplace(pool, frame, start, least)
+        # Differences taken in a frame that was far off give a poor Hessian.
+        if gain < 0.5 and np.linalg.cond(np.linalg.solve(before.factor, frame.factor)) < 100:
+            break
+    return frame

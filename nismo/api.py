@@ -1,0 +1,66 @@
+"""`evidence`: one call that takes any package's model, and makes every choice."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+from nismo import adapters
+from nismo.adapt.main import estimate
+from nismo.core import storage, validate
+from nismo.core.progress import ProgressOption
+from nismo.results.result import NISMOResult
+
+
+def evidence(
+    model: Any,
+    draws: Any = None,
+    weights: Any = None,
+    *,
+    logzerr: float = 0.01,
+    max_likelihood_calls: int | None = None,
+    max_wall_time: float | None = None,
+    rng: validate.Seed = None,
+    n_workers: int = 1,
+    executor: Executor | None = None,
+    checkpoint: storage.PathLike | None = None,
+    progress: ProgressOption = False,
+) -> NISMOResult:
+    """The evidence of a model, from its posterior draws or from its prior.
+
+    It fits a Morph, improves it with pilot calls where that pays, freezes it, and samples until
+    the error reaches ``logzerr``. Only calls made after the freeze enter the estimate.
+
+    Parameters
+    ----------
+    model
+        A ``CallableModel``, a JAX target or a NumPyro model.
+    draws
+        Posterior draws: an array, a dict, a DataFrame, or another package's result. They need
+        only be roughly right. None explores from the model's ``prior_transform``.
+    weights
+        One weight a draw.
+    logzerr
+        The standard error of log Z to reach.
+    max_likelihood_calls
+        A hard limit on all calls, pilots and checks included. Without it the last stage ends
+        after two million, or sooner if ``logzerr`` is plainly out of reach.
+    max_wall_time
+        A limit in seconds; the stages before the last take at most half.
+    rng
+        A seed or a NumPy generator.
+    n_workers, executor, checkpoint
+        As in ``NISMOSampler``.
+    progress
+        True for a bar, or a function that takes a ``Progress`` record.
+    """
+    return estimate(
+        *adapters.convert(model, draws),
+        weights,
+        logzerr=logzerr,
+        max_likelihood_calls=max_likelihood_calls,
+        max_wall_time=max_wall_time,
+        rng=rng,
+        n_workers=n_workers,
+        executor=executor,
+        checkpoint=checkpoint,
+        progress=progress,
+    )

@@ -1,0 +1,1 @@
+"""Errors, arrays, validation, the file format, candidates and progress."""

@@ -1,0 +1,79 @@
+"""The record of aligned arrays in which points travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from nismo.core.arrays import Array
+from nismo.core.errors import ModelError
+from nismo.core.storage import Record
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Candidates(Record, tag="Candidates"):
+    """Evaluated points, one a row.
+
+    Attributes
+    ----------
+    points, log_likelihood, log_prior, log_q0, log_psi
+        ``log_psi = log_likelihood + log_prior - log_q0``. Where the prior is zero the
+        likelihood was not called, and is recorded as -inf.
+    birth
+        The log Psi that the point had to exceed. NaN means unconstrained, which differs from
+        -inf: an unconstrained point could have had zero Psi.
+    n_calls, n_accepted
+        The likelihood calls spent on the point, and the moves that its walk accepted.
+    blobs
+        The likelihood's extra values, or None. Zero where the likelihood was not called.
+    """
+
+    points: Array
+    log_likelihood: Array
+    log_prior: Array
+    log_q0: Array
+    log_psi: Array
+    birth: Array
+    n_calls: Array
+    n_accepted: Array
+    blobs: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Any) -> "Candidates":
+        return Candidates(**{name: column[rows] for name, column in self.columns().items()})
+
+    def __repr__(self) -> str:
+        return f"Candidates({len(self)} points in {self.points.shape[1]} dimensions)"
+
+    @property
+    def log_posterior(self) -> Array:
+        """The unnormalised log posterior; -inf wherever Psi is zero."""
+        return np.where(self.log_psi > -np.inf, self.log_likelihood + self.log_prior, -np.inf)
+
+    def columns(self) -> dict[str, Array]:
+        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
+
+    @staticmethod
+    def join(parts: Sequence["Candidates"]) -> "Candidates":
+        if len(parts) == 1:
+            return parts[0]
+        names = [f.name for f in fields(Candidates) if f.name != "blobs"]
+        joined = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+        like = next((p.blobs for p in parts if p.blobs is not None), None)
+        if like is not None:
+            blobs = [p.blobs if p.blobs is not None else blank(like, len(p)) for p in parts]
+            try:
+                joined["blobs"] = np.concatenate(blobs)
+            except (TypeError, ValueError) as error:
+                raise ModelError(
+                    f"The likelihood's extra values must have one shape at every point: {error}"
+                ) from error
+        return Candidates(**joined)
+
+
+def blank(like: Array, n: int) -> Array:
+    """Blobs for ``n`` rows at which the likelihood was not called."""
+    return np.zeros((n, *like.shape[1:]), like.dtype)

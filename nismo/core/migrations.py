@@ -1,0 +1,26 @@
+"""Bring a saved file's JSON up to the present format, one format at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+Node = dict[str, Any]  # {"record": tag, "fields": {...}}
+
+# Step k rewrites one record of format k + 1 as format k + 2.
+STEPS: tuple[Callable[[Node], Node], ...] = ()
+
+
+def upgrade(root: Any, version: int) -> Any:
+    for step in STEPS[version - 1 :]:
+        root = _rewrite(root, step)
+    return root
+
+
+def _rewrite(node: Any, step: Callable[[Node], Node]) -> Any:
+    match node:
+        case {"record": str(tag), "fields": dict(content)}:
+            return step({"record": tag, "fields": _rewrite(content, step)})
+        case dict():
+            return {key: _rewrite(item, step) for key, item in node.items()}
+        case list():
+            return [_rewrite(item, step) for item in node]
+    return node

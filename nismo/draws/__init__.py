@@ -1,5 +1,0 @@
-"""Take in posterior draws as users bring them."""
-
-from nismo.draws.intake import Draws, read_draws
-
-__all__ = ["Draws", "read_draws"]

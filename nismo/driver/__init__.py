@@ -1,5 +1,0 @@
-"""`evidence`: one call that makes every choice."""
-
-from nismo.driver.main import evidence
-
-__all__ = ["evidence"]

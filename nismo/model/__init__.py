@@ -1,0 +1,1 @@
+"""The user's functions, priors and their mass, and draws."""

@@ -1,0 +1,124 @@
+"""Readers for other libraries' objects, which use the objects' own methods."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.core.errors import InputError
+from nismo.model.draws.containers import elements, read_array, read_frame
+from nismo.model.draws.table import Columns, Names, Table, element_names
+
+
+def read_result(source: Any, names: Names) -> Table:
+    if source.logz == -np.inf:
+        raise InputError("That run ended before it found a point with posterior weight.")
+    own = source.parameter_names
+    unnamed = own == validate.names(None, len(own))
+    return _labelled(source.all_points, own, unnamed, names, source.posterior_weights)
+
+
+def read_dynesty(source: Any, names: Names) -> Table:
+    results = getattr(source, "results", source)
+    return Table(np.asarray(results["samples"]), results.importance_weights())
+
+
+def read_getdist(source: Any, names: Names) -> Table:
+    info = source.getParamNames().names
+    kept = [i for i, p in enumerate(info) if not p.isDerived or p.name in (names or ())]
+    own = tuple(info[i].name for i in kept)
+    unnamed = own == tuple(f"param{i + 1}" for i in kept)
+    return _labelled(source.samples[:, kept], own, unnamed, names, source.weights)
+
+
+def read_anesthetic(source: Any, names: Names) -> Table:
+    frame = source.drop_labels() if source.islabelled() else source
+    return replace(read_frame(frame, names), weights=source.get_weights())
+
+
+def read_cmdstan(source: Any, names: Names) -> Table:
+    return read_frame(source.draws_pd(), names)
+
+
+def read_bilby(source: Any, names: Names) -> Table:
+    """The posterior is equally weighted, whatever other columns it has."""
+    try:
+        frame = source.posterior
+    except ValueError as error:
+        raise InputError("The bilby result has no posterior; its run did not finish.") from error
+    return Table(read_frame(frame if names else frame[source.search_parameter_keys], names).data)
+
+
+def read_arviz(source: Any, names: Names) -> Table:
+    """A ``DataTree`` or ``InferenceData`` with a posterior group, or that group itself."""
+    group = source.get("posterior", source)
+    axes = [dim for dim in ("chain", "draw", "sample") if dim in getattr(group, "dims", ())]
+    if not axes:
+        raise InputError("The ArviZ data has no posterior group with chain and draw dimensions.")
+    columns: Columns = []
+    for key, variable in group.data_vars.items():
+        if set(axes) <= set(variable.dims):
+            ordered = variable.transpose(*axes, ...)
+            labels = [ordered[dim].values for dim in ordered.dims[len(axes) :]]
+            textual = any(label.dtype.kind not in "iu" for label in labels)
+            if textual and names and not set(names) & set(element_names(str(key), labels)):
+                labels = [range(len(label)) for label in labels]
+            columns += elements(str(key), ordered.values, len(axes), labels)
+    return Table(columns, chain=np.arange(group.sizes[axes[0]])[:, None] if axes[1:] else None)
+
+
+def read_data_array(source: Any, names: Names) -> Table:
+    """One variable, or several along a dimension that is labelled with their names."""
+    for dim in source.dims:
+        labels = source[dim].values
+        if labels.dtype.kind in "UO" and (source.name is None or set(names or ()) & set(labels)):
+            return read_arviz(source.to_dataset(dim=dim), names)
+    if source.name is None:
+        return read_array(source, names)
+    return read_arviz(source.to_dataset(), names)
+
+
+def read_emcee(source: Any, names: Names) -> Table:
+    """A sampler or a backend, less its burn-in."""
+    try:
+        chain, log_prob = source.get_chain(), source.get_log_prob()
+    except (AttributeError, OSError) as error:
+        raise InputError(f"The emcee chain is empty or cannot be read: {error}") from error
+    start = _burn_in(chain, log_prob)
+    chain, weights = chain[start:], log_prob[start:] > -np.inf
+    walkers = np.arange(chain.shape[1])
+    if not getattr(source, "params_are_named", False):
+        return Table(chain, weights, walkers)
+    columns: Columns = []
+    for key, index in source.parameter_names.items():
+        columns += elements(key, chain[..., index], 2, map(range, np.shape(index)))
+    return Table(columns, weights, walkers)
+
+
+def _burn_in(chain: Array, log_prob: Array) -> int:
+    """Steps until the walkers reach their final level, plus three autocorrelation times.
+
+    Walkers may climb to that level from afar, or sink to it from a ball around the peak.
+    """
+    from emcee.autocorr import integrated_time
+
+    half = len(chain) // 2
+    level = np.sort(log_prob, axis=1)[:, log_prob.shape[1] // 2]
+    above = level > np.sort(level[half:])[(len(level) - half) // 2]
+    settled = int(np.argmax(above != above[0])) if above.any() else half
+    moving = np.ptp(chain[half:], axis=0).all(axis=1)
+    if not moving.any():
+        return half
+    time = integrated_time(chain[half:, moving], tol=0).max()
+    return min(settled + int(3 * max(time, 1)), len(chain) * 3 // 4)
+
+
+def _labelled(
+    points: Array, own: tuple[str, ...], unnamed: bool, names: Names, weights: Array
+) -> Table:
+    """Columns that have only a library's default names are taken in order."""
+    if unnamed and not set(own) & set(names or ()):
+        return Table(points, weights)
+    return Table(list(zip(own, points.T, strict=True)), weights)

@@ -1,0 +1,1 @@
+"""Nested importance sampling with a fixed q0."""

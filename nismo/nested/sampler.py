@@ -1,0 +1,249 @@
+"""`NISMOSampler`: nested importance sampling with a q0 that the user supplies."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nismo.core import storage, validate
+from nismo.core.candidates import Candidates
+from nismo.core.errors import InputError
+from nismo.core.progress import Progress, ProgressOption, Reporter, reporter
+from nismo.model.callable import CallableModel
+from nismo.morph import interface
+from nismo.morph.interface import Proposal
+from nismo.morph.proposal import MorphProposal
+from nismo.nested import schemes
+from nismo.nested.loop import Limits, Loop
+from nismo.nested.queue import Queue
+from nismo.nested.schemes.base import SchemeSettings
+from nismo.nested.stopping import Criterion, Step, StoppingPolicy, make_policy
+from nismo.parallel.pool import Pool, check_workers
+from nismo.parallel.session import open_pool, probe
+from nismo.results import checks, quadrature
+from nismo.results.history import History
+from nismo.results.result import NISMOResult, versions
+
+CHECKED_DRAWS = 100
+CITATIONS = (
+    "Skilling (2006), Bayesian Anal. 1, 833: nested sampling",
+    "Chopin & Robert (2010), Biometrika 97, 741: nested importance sampling",
+    "Walter (2017), Stat. Comput. 27, 219: unbiased shrinkage",
+    "Fowlie, Handley & Su (2021), MNRAS 503, 1199: plateaus",
+)
+MORPH_CITATION = "Zahraoui et al. (2026), Phys. Rev. D 113, 083014: the Morph approximation"
+
+
+@dataclass(frozen=True, eq=False)
+class NISMOSampler:
+    """Nested sampling of ``Psi = likelihood * prior / q0`` under q0.
+
+    Parameters
+    ----------
+    model
+        The likelihood and prior.
+    importance_morph
+        q0: a ``MorphProposal``, or any normalised density with ``ndim``, ``sample(n, rng)``
+        and ``log_prob(theta)``.
+    n_live
+        The number of live points.
+    rng
+        A seed or a NumPy generator.
+    proposal_scheme
+        ``"fixed_morph"``, ``"sobol_morph"``, ``"s-rwalk"`` or ``"en-rwalk"``,
+        or a scheme's settings record, such as ``EnsembleWalk(stretch=0)``.
+    n_workers
+        Worker processes to start; with ``executor``, the number that it has. The result does
+        not depend on it.
+    queue_size
+        Candidates in flight. The default, at least 192, feeds 64 workers.
+    executor
+        Any ``concurrent.futures.Executor``, to use in place of our own workers.
+    checkpoint
+        A file that keeps finished work. The same call resumes from it.
+    """
+
+    model: CallableModel
+    importance_morph: Proposal
+    _: KW_ONLY
+    n_live: int = 200
+    rng: validate.Seed = None
+    proposal_scheme: str | SchemeSettings = "fixed_morph"
+    n_workers: int = 1
+    queue_size: int | None = None
+    executor: Executor | None = None
+    checkpoint: storage.PathLike | None = None
+
+    def __post_init__(self) -> None:
+        _check_pair(self.model, self.importance_morph)
+        most = min(validate.MAX_LIVE, validate.max_candidates(self.model.ndim) // 10)
+        self.__dict__["n_live"] = validate.integer("n_live", self.n_live, 2, most)
+        self.__dict__["n_workers"] = check_workers(self.n_workers, self.executor)
+        if self.queue_size is not None:
+            self.__dict__["queue_size"] = validate.integer("queue_size", self.queue_size, 1, most)
+        validate.generator(self.rng)
+        schemes.resolve(self.proposal_scheme)
+
+    @property
+    def citations(self) -> tuple[str, ...]:
+        """The papers behind the methods that this sampler uses."""
+        morph = (MORPH_CITATION,) * isinstance(self.importance_morph, MorphProposal)
+        return CITATIONS + morph + schemes.resolve(self.proposal_scheme).citations
+
+    def run(
+        self,
+        *,
+        dlogz: float | None = None,
+        logzerr: float | None = None,
+        stopping: StoppingPolicy | Criterion | None = None,
+        max_iterations: int | None = None,
+        max_likelihood_calls: int | None = None,
+        max_proposals_per_replacement: int | None = 100_000,
+        max_wall_time: float | None = None,
+        progress: ProgressOption = False,
+    ) -> NISMOResult:
+        """Run until a stopping rule holds or a limit is reached.
+
+        Parameters
+        ----------
+        dlogz
+            Stop when the live points would add less than this to log Z; 0.01 if no rule is given.
+        logzerr
+            Stop when ``result.logzerr`` is at most this. With ``dlogz``, both must hold.
+        stopping
+            A ``StoppingPolicy``, in place of those two.
+        max_iterations, max_likelihood_calls, max_proposals_per_replacement, max_wall_time
+            Hard limits, the last in seconds. Reaching one gives the result so far, with
+            ``success=False``.
+        progress
+            True for a bar, or a function that takes a ``Progress`` record.
+        """
+        policy = make_policy(dlogz, logzerr, stopping)
+        counts = {
+            "max_iterations": max_iterations,
+            "max_proposals_per_replacement": max_proposals_per_replacement,
+        }
+        limits = Limits(
+            *(math.inf if v is None else validate.integer(k, v) for k, v in counts.items())
+        )
+        q0 = self.importance_morph
+        # q0 is known by its draws, rounded so that another machine's last digits do not matter.
+        identity = {
+            **self._settings(),
+            "q0": interface.sample(q0, 4, np.random.default_rng(0)).astype("f4"),
+        }
+        opening = open_pool(
+            self.model,
+            self.rng,
+            identity,
+            checkpoint=self.checkpoint,
+            n_workers=self.n_workers,
+            executor=self.executor,
+            max_calls=max_likelihood_calls,
+            max_wall_time=max_wall_time,
+        )
+        with reporter(progress) as report, opening as (pool, rng):
+            held_out = self._first_look(pool)
+            result = self.run_in(pool, rng, policy, report, limits=limits)
+        used = {
+            **counts,
+            "max_likelihood_calls": max_likelihood_calls,
+            "max_wall_time": max_wall_time,
+        }
+        settings = {**result.metadata["settings"], **used, "n_workers": self.n_workers}
+        result = replace(result, metadata={**result.metadata, "settings": settings})
+        return checks.apply(result, self.model, held_out)
+
+    def run_in(
+        self,
+        pool: Pool,
+        rng: np.random.Generator,
+        policy: StoppingPolicy,
+        report: Reporter,
+        key: str = "sampling",
+        limits: Limits = Limits(),  # noqa: B008, RUF100
+    ) -> NISMOResult:
+        """Run the loop on an open pool, with no checks; for drivers that have several stages."""
+        q0, first_state = self.importance_morph, rng.bit_generator.state
+
+        def update() -> Progress:
+            now = queue.integral()
+            return Progress("sampling", loop.n_iterations, pool.n_calls, now.logz, now.logzerr)
+
+        scheme = schemes.resolve(self.proposal_scheme).start(q0, self.n_live, rng)
+        queue = Queue(pool, scheme, self.queue_size, key, lambda: report(update))
+        loop = Loop(queue, self.n_live, policy, limits)
+        success, reason = loop.run()
+        queue.drain()
+
+        nothing = np.empty((0, q0.ndim)), np.empty(0)
+        record = Candidates.join(queue.batches or [pool.model.evaluate(*nothing)])
+        integral = queue.integral()
+        steps = np.array(loop.steps, list(Step.__annotations__.items()))
+        columns = {name: steps[name].copy() for name in Step._fields}
+        return NISMOResult(
+            parameter_names=self.model.parameter_names,
+            logz=integral.logz,
+            logzerr=integral.logzerr,
+            information=quadrature.information(record.log_psi, integral.log_weights, integral.logz),
+            n_likelihood_calls=pool.n_calls,
+            success=success,
+            termination_reason=reason,
+            checks={},
+            candidates=record,
+            log_weights=integral.log_weights,
+            nested=loop.live.finish(record),
+            history=History(**columns, batches=queue.history()),
+            q0=q0 if isinstance(q0, MorphProposal) else None,
+            metadata={
+                "sampler": "NISMOSampler",
+                "settings": {**self._settings(), "stopping": repr(policy)},
+                "versions": versions(),
+                "citations": self.citations,
+                "initial_rng_state": first_state,
+                "final_rng_state": rng.bit_generator.state,
+            },
+        )
+
+    def _settings(self) -> Mapping[str, Any]:
+        scheme = schemes.resolve(self.proposal_scheme)
+        sizes = {"n_live": self.n_live, "queue_size": self.queue_size}
+        return {**sizes, "proposal_scheme": scheme.name, "scheme_settings": asdict(scheme)}
+
+    def _first_look(self, pool: Pool) -> Candidates | None:
+        """Test the likelihood for noise, and evaluate q0's held-out draws if it has any."""
+        q0, affordable = self.importance_morph, pool.calls_left / 10
+        held_out = isinstance(q0, MorphProposal)
+        points = (
+            q0.held_out
+            if isinstance(q0, MorphProposal)
+            else interface.sample(q0, 7, np.random.default_rng(0))
+        )
+        points = points[: int(min(CHECKED_DRAWS, affordable))]
+        seen = pool.evaluate(points, interface.log_prob(q0, points)) if len(points) else None
+        if seen is not None:
+            probe(pool, seen)
+        return seen if held_out else None
+
+
+def _check_pair(model: CallableModel, q0: Proposal) -> None:
+    if not isinstance(model, CallableModel):
+        raise InputError(f"model must be a nismo.CallableModel, not {type(model).__name__}.")
+    if lacking := [name for name in ("ndim", "sample", "log_prob") if not hasattr(q0, name)]:
+        raise InputError(
+            f"importance_morph lacks {', '.join(lacking)}. Fit one with MorphProposal.fit(draws)."
+        )
+    if q0.ndim != model.ndim:
+        raise InputError(
+            f"q0 has {q0.ndim} dimensions, but the model has {model.ndim}. Fit q0 to draws of "
+            "exactly the model's parameters."
+        )
+    names = getattr(q0, "param_names", None)
+    if names is not None and tuple(names) != model.parameter_names:
+        raise InputError(
+            f"q0's parameter names {tuple(names)} differ from the model's {model.parameter_names}. "
+            "Fit it with param_names=model.parameter_names."
+        )

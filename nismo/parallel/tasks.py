@@ -1,0 +1,50 @@
+"""A task is a batch of candidates whose content is fixed before any of it is evaluated."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from nismo.core.arrays import Array
+from nismo.core.candidates import Candidates
+from nismo.model.callable import CallableModel
+from nismo.morph.interface import Proposal
+
+
+class Task(Protocol):
+    """Any run of its rows can be made anywhere, and comes out the same."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def cost(self) -> int:
+        """The most likelihood calls that one row can take."""
+        ...
+
+    def part(self, start: int, stop: int) -> "Job": ...
+
+
+class Job(Protocol):
+    @property
+    def needs_q0(self) -> bool: ...
+
+    def run(self, model: CallableModel, q0: Proposal, /) -> Candidates: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate:
+    """Evaluate given points."""
+
+    points: Array
+    log_q0: Array
+    cost = 1
+    needs_q0 = False
+
+    @property
+    def size(self) -> int:
+        return len(self.points)
+
+    def part(self, start: int, stop: int) -> "Evaluate":
+        return Evaluate(self.points[start:stop], self.log_q0[start:stop])
+
+    def run(self, model: CallableModel, q0: Proposal) -> Candidates:
+        return model.evaluate(self.points, self.log_q0)

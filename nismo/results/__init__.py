@@ -1,0 +1,1 @@
+"""The result, its checks, merging, comparison and exports."""
