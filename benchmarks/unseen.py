@@ -176,5 +176,70 @@ def smoother():
     )
 
 
+class Logistic:
+    """30 predictors, each correlated 0.95 with the next, that nearly separate 150 cases."""
+
+    sd = 5.0  # of the prior on each slope
+
+    def __init__(self):
+        rng, lag = np.random.default_rng(5), np.arange(30)
+        root = np.linalg.cholesky(0.95 ** np.abs(lag[:, None] - lag))
+        design = rng.normal(size=(150, 30)) @ root.T
+        classes = rng.random(150) < special.expit(design @ rng.normal(0, 1.5, 30))
+        self.signed, self.mode = design.T * (2 * classes - 1), np.zeros(30)
+        for _ in range(50):  # Newton's method
+            p = special.expit(self.mode @ self.signed)
+            curvature = (self.signed * p * (1 - p)) @ self.signed.T + np.eye(30) / self.sd**2
+            self.mode += np.linalg.solve(curvature, self.gradient(self.mode))
+        self.root = np.linalg.cholesky(np.linalg.inv(curvature)).T
+
+    def log_likelihood(self, x):
+        margin = x @ self.signed
+        return (np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))).sum(1)
+
+    def log_prior(self, x):
+        return -0.5 * ((x / self.sd) ** 2 + np.log(2 * np.pi * self.sd**2)).sum(1)
+
+    def gradient(self, x):
+        return (1 - np.tanh(x @ self.signed / 2)) @ self.signed.T / 2 - x / self.sd**2
+
+    def draws(self, n, rng):
+        """The ends of ``n`` independent Hamiltonian chains."""
+
+        def energy(x, momentum):
+            return 0.5 * (momentum**2).sum(1) - self.log_likelihood(x) - self.log_prior(x)
+
+        x = self.mode + rng.normal(size=(n, 30)) @ self.root
+        for _ in range(25):
+            step, start = rng.uniform(0.1, 0.35, (n, 1)), rng.normal(size=x.shape)
+            y, momentum = x, start
+            for _ in range(8):
+                y = y + step / 2 * momentum @ self.root
+                momentum = momentum + step * self.gradient(y) @ self.root.T
+                y = y + step / 2 * momentum @ self.root
+            accepted = energy(y, momentum) - energy(x, start) < rng.exponential(size=n)
+            x = np.where(accepted[:, None], y, x)
+        return x
+
+    def reference(self, batches=2_000):
+        """Log Z and its error, from 40 million draws of a Student-t."""
+        x = self.draws(40_000, rng := np.random.default_rng(0))
+        q = stats.multivariate_t(x.mean(0), np.cov(x.T), df=30, seed=rng)
+        sums = np.empty(batches)
+        for k in range(batches):
+            x = q.rvs(20_000)
+            sums[k] = np.exp(self.log_likelihood(x) + self.log_prior(x) - q.logpdf(x)).mean()
+        return np.log(sums.mean()), sums.std() / sums.mean() / np.sqrt(batches)
+
+
+def logistic():
+    model = Logistic()
+    functions = model.log_likelihood, model.log_prior, np.array([OPEN] * 30), model.draws
+    logz, error = -60.5085, 0.0003  # Logistic().reference()
+    return Problem(
+        "logistic-30", *functions, logz, lambda u: model.sd * special.ndtri(u), logz_err=error
+    )
+
+
 def problems():
-    return [simplex(), polynomial(), ordered(), ring(), covariance(), smoother()]
+    return [simplex(), polynomial(), ordered(), ring(), covariance(), smoother(), logistic()]

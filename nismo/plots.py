@@ -11,10 +11,10 @@ from nismo.core.arrays import Array
 from nismo.core.errors import InputError
 from nismo.core.extras import require
 from nismo.morph.interface import Proposal, sample
-from nismo.results.checks import pareto_k
 from nismo.results.comparison import Comparison, compare, printable
 from nismo.results.exports import weighted_rows
 from nismo.results.history import History
+from nismo.results.pareto import ParetoTail
 from nismo.results.result import NISMOResult, with_error
 
 POSTERIOR, Q0, DOUBT = "#0072B2", "#E69F00", "#D55E00"
@@ -59,7 +59,7 @@ def weight_health(result: NISMOResult) -> tuple[Any, Any]:
     axes[0].loglog(rank, ranked * len(weights), color=POSTERIOR)
     axes[0].axhline(1, color="0.3", ls="--")
     axes[0].set(ylabel="weight / mean weight", ylim=(1e-2, 3 * ranked[0] * len(weights)))
-    tail = f"; Pareto k {k:.2f}" if np.isfinite(k := pareto_k(weights)) else ""
+    tail = f"; Pareto k {k:.2f}" if np.isfinite(k := ParetoTail.of(weights).k) else ""
     axes[0].set_title(f"effective size {result.ess:,.0f} of {len(weights):,}{tail}", size="medium")
     axes[1].plot(rank, np.cumsum(ranked), color=POSTERIOR, label="this run")
     axes[1].plot(rank, rank / len(weights), color="0.3", ls="--", label="equal weights")

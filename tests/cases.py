@@ -175,3 +175,81 @@ SHAPES = {
     "student": student,
     "angle": angle,
 }
+
+
+def hierarchy(n_groups=8, least_scale=0.0, form="deviation"):
+    """Normal groups about an unknown mean, centred. No draw has a scale below ``least_scale``.
+
+    The scale comes last: as a deviation with a bound, or as the log of a precision.
+    """
+    y = np.random.default_rng(n_groups).normal(2, 1.1, n_groups)
+    grid, law = np.linspace(-16, 6, 22_001), stats.halfnorm(0, 2)
+    variance = 1 + np.exp(2 * grid)
+    precision = n_groups / variance + 1 / 25
+    mean = y.sum() / variance / precision
+    log_mass = law.logpdf(np.exp(grid)) + grid - n_groups / 2 * np.log(2 * np.pi * variance)
+    log_mass += (precision * mean**2 - y @ y / variance - np.log(25 * precision)) / 2
+    bounded = form == "deviation"
+
+    def log_prior(x):
+        tau = np.maximum(x[:, -1], 1e-100) if bounded else np.exp(-x[:, -1].clip(-200, 200) / 2)
+        groups = log_normal(x[:, :-2], x[:, -2:-1], tau[:, None]).sum(1)
+        jacobian = 0 if bounded else np.log(tau / 2)
+        return groups + log_normal(x[:, -2], 0, 5) + law.logpdf(tau) + jacobian
+
+    def sampler(n, rng):
+        reached = np.where(np.exp(grid) > least_scale, log_mass, -np.inf)
+        k = rng.choice(len(grid), (n, 1), p=special.softmax(reached))
+        mu, share = rng.normal(mean[k], precision[k] ** -0.5), 1 - 1 / variance[k]
+        log_tau = grid[k] + rng.uniform(-5e-4, 5e-4, (n, 1))
+        groups = rng.normal(share * y + (1 - share) * mu, share**0.5)
+        return np.hstack([groups, mu, np.exp(log_tau) if bounded else -2 * log_tau])
+
+    model = nismo.CallableModel(
+        n_groups + 2,
+        log_likelihood_fn=lambda x: log_normal(y, x[:, :-2]).sum(1),
+        log_prior_fn=log_prior,
+        bounds=[(None, None)] * (n_groups + 1) + [(0 if bounded else None, None)],
+    )
+    return Case(model, sampler, special.logsumexp(log_mass) + np.log(1e-3))
+
+
+def heavy_tails(ndim=8):
+    """Cauchy priors, of which the data constrain only the first."""
+    model = nismo.CallableModel(
+        ndim,
+        log_likelihood_fn=lambda x: -np.log1p(x[:, 0] ** 2),
+        log_prior_fn=lambda x: -np.log(np.pi * (1 + x * x)).sum(1),
+    )
+
+    def sampler(n, rng):
+        return np.hstack([rng.standard_t(3, (n, 1)) / 3**0.5, rng.standard_cauchy((n, ndim - 1))])
+
+    return Case(model, sampler, -np.log(2))
+
+
+def spike_and_slab(y=(0.2, 2.8)):
+    widths = np.array([[1e-3], [2.0]])
+    masses = np.exp(log_normal(np.array(y), 0, np.hypot(1, widths))) / 2
+
+    def sampler(n, rng):
+        width = np.where(rng.random((n, len(y))) < masses[0] / masses.sum(0), *widths)
+        shrink = width**2 / (1 + width**2)
+        return rng.normal(y * shrink, shrink**0.5)
+
+    model = nismo.CallableModel(
+        len(y),
+        log_likelihood_fn=lambda x: log_normal(x, y).sum(1),
+        log_prior_fn=lambda x: (
+            np.logaddexp(*(log_normal(x, 0, w) for w in widths)) - np.log(2)
+        ).sum(1),
+    )
+    return Case(model, sampler, np.log(masses.sum(0)).sum())
+
+
+TRAPS = {
+    "neck": lambda: hierarchy(5, least_scale=0.2),
+    "neck of a precision": lambda: hierarchy(12, least_scale=0.15, form="log precision"),
+    "heavy tails": heavy_tails,
+    "spike and slab": spike_and_slab,
+}

@@ -1,10 +1,26 @@
 """`evidence` from draws, good and bad."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from cases import SHAPES, Counted, bananas, boxed, corner, funnel, gaussian, log_normal, modes
+from cases import (
+    SHAPES,
+    TRAPS,
+    Counted,
+    bananas,
+    boxed,
+    corner,
+    funnel,
+    gaussian,
+    hierarchy,
+    log_normal,
+    modes,
+)
 
 import nismo
+from nismo.morph import conditional
+from nismo.parallel import pool
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -107,3 +123,111 @@ def test_single_precision_draws_and_a_scalar_prior_of_mixed_shapes():
     draws = np.append(0.7, 0.7 + np.random.default_rng(0).exponential(0.5, 2000)).astype("f4")
     result = nismo.evidence(model, draws[:, None], rng=0)
     assert abs(result.logz + 0.7 + np.log(2)) < 4 * result.logzerr
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_necks_tails_and_spikes(trap):
+    case = TRAPS[trap]()
+    case.check(result := nismo.evidence(case.model, case.draws(4000), rng=0))
+    assert result.n_likelihood_calls < 10_000
+
+
+def test_a_neck_whose_groups_close_in_on_an_unusual_mean():
+    case, shift = hierarchy(6, least_scale=0.2), np.append(np.full(6, 0.02), [0, 0])
+    moved = case.but(
+        log_likelihood_fn=lambda x: case.model.log_likelihood_fn(x - shift),
+        log_prior_fn=lambda x: case.model.log_prior_fn(x - shift),
+    )
+    moved.check(nismo.evidence(moved.model, case.draws(4000) + shift, logzerr=0.003, rng=0), 0.003)
+
+
+def test_a_density_in_one_piece():
+    case = hierarchy(5, least_scale=0.2, form="log precision")
+    likelihood, prior = case.model.log_likelihood_fn, case.model.log_prior_fn
+    model = nismo.CallableModel.from_log_density(lambda x: likelihood(x) + prior(x), 7)
+    case.check(result := nismo.evidence(model, case.draws(), rng=0))
+    assert "prior_mass" not in result.checks
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: np.vstack([x[:1500], 9 + 1e-4 * x[1500:]]),
+        lambda x: np.vstack([x[:300] + np.linspace(8, 0, 300)[:, None], x[300:]]).clip(-9.9, 9.9),
+        lambda x: np.vstack([x, np.repeat(x[:1], 1000, axis=0)]),
+        lambda x: np.column_stack([x[:, 0].round(), x[:, 1:]]),
+    ],
+    ids=["a stuck chain", "burn-in", "one sticky point", "whole numbers"],
+)
+def test_draws_as_samplers_leave_them(spoil):
+    case = gaussian(4, 0.1)
+    case.check(result := nismo.evidence(case.model, spoil(case.draws()), rng=0))
+    assert result.n_likelihood_calls < 8_000
+
+
+def test_the_last_stage_has_one_size_however_it_turns_out():
+    case, sizes = gaussian(), []
+    first = nismo.evidence(case.model, case.draws(), rng=0)
+    lucky = first.all_points[5]
+
+    def with_a_large_weight(x):
+        return case.model.log_likelihood_fn(x) + 4 * (x == lucky).all(axis=1)
+
+    for likelihood in (case.model.log_likelihood_fn, with_a_large_weight):
+        result = nismo.evidence(case.but(log_likelihood_fn=likelihood).model, case.draws(), rng=0)
+        sizes.append(len(result.all_points))
+    assert sizes[0] == sizes[1]
+    assert result.logzerr > 0.05
+    assert (result.success, result.termination_reason) == (False, "planned_size")
+
+
+@pytest.mark.parametrize("batch_size", [None, 7])
+@pytest.mark.parametrize("draws", [True, False])
+def test_no_function_gets_more_than_a_batch(draws, batch_size):
+    case, sizes = gaussian(2), []
+
+    def watched(function):
+        return lambda x: sizes.append(len(x)) or function(x)
+
+    names = "log_likelihood_fn", "log_prior_fn", "prior_transform"
+    changes = {name: watched(getattr(case.model, name)) for name in names}
+    model = case.but(**changes, **({"batch_size": batch_size} if batch_size else {})).model
+    case.check(nismo.evidence(model, case.draws() if draws else None, rng=0))
+    assert max(sizes) == (batch_size or 256)
+
+
+@pytest.mark.parametrize("draws", [True, False])
+def test_a_nan_far_from_the_mass_counts_as_zero_and_is_reported(draws):
+    case = gaussian()
+    good = case.model.log_likelihood_fn
+    case = case.but(log_likelihood_fn=lambda x: np.where(x[:, 0] > 8, np.nan, good(x)))
+    case.check(result := nismo.evidence(case.model, case.draws() if draws else None, rng=0))
+    assert result.info["n_undefined"] > 0
+    assert "gave NaN" in result.summary()
+    assert not np.isnan(result.candidates.log_likelihood).any()
+
+
+@pytest.mark.parametrize("draws", [True, False])
+def test_a_nan_beside_the_mass_is_an_error(draws):
+    case = gaussian()
+    good, x = case.model.log_likelihood_fn, case.draws()
+    hole = case.but(log_likelihood_fn=lambda x: np.where(abs(x[:, 0] - 2) < 1, np.nan, good(x)))
+    with pytest.raises(nismo.ModelError, match="NaN at x0="):
+        nismo.evidence(hole.model, x[x[:, 0] < 1] if draws else None, rng=0)
+
+
+@pytest.mark.filterwarnings("ignore::nismo.NISMOWarning")
+def test_a_time_limit_ends_a_fit(monkeypatch):
+    """The clock moves a second for each axis that is searched for curves."""
+    clock, grow = [0.0], conditional._Conditional.grow
+    monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def slowly(*arguments):
+        clock[0] += 1
+        return grow(*arguments)
+
+    monkeypatch.setattr(conditional._Conditional, "grow", slowly)
+    case = gaussian(30, 0.5)
+    result = nismo.evidence(case.model, case.draws(), logzerr=0.1, max_wall_time=10, rng=0)
+    assert 5 <= clock[0] <= 7
+    assert abs(case.sigma(result)) < 4

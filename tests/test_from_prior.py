@@ -6,6 +6,7 @@ from cases import SHAPES, Counted, boxed, gaussian, log_normal, modes
 from scipy import special, stats
 
 import nismo
+from nismo.adapt.cube import Prior
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -19,7 +20,7 @@ def test_known_evidence(shape):
 
 def test_a_light_mode_gets_its_weight():
     case = modes(6, shares=(0.97, 0.03))
-    case.check(result := nismo.evidence(case.model, rng=0))
+    case.check(result := nismo.evidence(case.model, logzerr=0.001, rng=0))
     assert result.posterior_weights @ (result.all_points[:, 0] > 0) == pytest.approx(0.03, rel=0.1)
 
 
@@ -85,3 +86,18 @@ def test_a_transform_alone_keeps_to_the_bounds_and_names_physical_points():
         )
     with pytest.raises(nismo.ModelError, match=r"m=19\d"):
         nismo.evidence(model(lambda x: np.where(x[:, 0] > 190, np.nan, 0)), rng=0)
+
+
+def test_a_likelihood_far_below_the_precision_of_floats_still_slopes():
+    case = boxed(lambda x: log_normal(x, 0.3, 1e-11).sum(1), None, [(-10, 10)] * 2)
+    assert case.model.log_likelihood_fn(np.array([[0.301, 0.3]])) < -1e15
+    case.check(nismo.evidence(case.model, rng=0))
+
+
+def test_a_transform_that_leaves_the_prior_is_refused():
+    case = gaussian(2).but(prior_transform=lambda u: 20 * u + 100)
+    with pytest.raises(nismo.InputError, match="outside the prior"):
+        nismo.evidence(case.model, rng=0)
+    # With draws the transform is first needed when the run falls back on tempering.
+    with pytest.raises(nismo.ModelError, match="must describe one prior"):
+        Prior(case.model).sample(100, np.random.default_rng(0))

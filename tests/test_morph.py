@@ -1,13 +1,17 @@
 """The Morph is normalised, draws from its own density, and finds the structure that is there."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from cases import SHAPES, bananas, corner, gaussian, log_normal, rotation
+from cases import SHAPES, TRAPS, bananas, corner, gaussian, hierarchy, log_normal, rotation
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 from nismo import MorphProposal
+from nismo.morph.layered import Layers
+from nismo.morph.training import condense, split
 
 KINDS = [{}, {"groups": []}, {"groups": [[0, 1]]}, {"morph_type": "2_group"}]
 
@@ -103,3 +107,64 @@ def test_any_draws_give_a_density_that_covers_them(seed, n, ndim, exponent, boun
     q0 = MorphProposal.fit(x, bounds=[(0, None)] * ndim if bounded else None, **options)
     assert np.isfinite(q0.log_prob(np.vstack([x, q0.sample(500, seed)]))).all()
     assert q0.log_prob(x[0]) == pytest.approx(q0.log_prob(x)[:1])
+
+
+COLUMNS = {
+    "plain": lambda x, other, rng: x,
+    "whole numbers": lambda x, other, rng: np.round(2 * x),
+    "two values": lambda x, other, rng: np.sign(x),
+    "nearly a copy": lambda x, other, rng: other + 1e-5 * x,
+    "a curve": lambda x, other, rng: other**2,
+    "a deep funnel": lambda x, other, rng: x * np.exp(np.clip(4 * other, -50, 50)),
+    "wild": lambda x, other, rng: rng.standard_cauchy(len(x)) ** 3,
+    "mostly zero": lambda x, other, rng: x * (rng.random(len(x)) < 0.1),
+    "two needles": lambda x, other, rng: 1e-8 * x + 50 * (rng.random(len(x)) < 0.3),
+}
+WEIGHTS = {
+    "equal": lambda n, rng: np.ones(n),
+    "very uneven": lambda n, rng: rng.lognormal(0, 6, n),
+    "mostly nil": lambda n, rng: (rng.random(n) < 0.3) + 1e-30,
+    "a few rows": lambda n, rng: np.exp(-np.arange(n) / 3),
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=120, database=None)
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.sampled_from([8, 30, 200, 800]),
+    columns=st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=5),
+    weights=st.sampled_from(list(WEIGHTS)),
+    bounded=st.booleans(),
+)
+def test_a_degenerate_weighted_sample_still_gives_a_density(seed, n, columns, weights, bounded):
+    """The loop fits whatever its weights leave, with none of the checks on a user's draws."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, len(columns)))
+    for k, kind in enumerate(columns):
+        x[:, k] = COLUMNS[kind](x[:, k], x[:, k - 1].copy(), rng)
+    bounds = np.column_stack([np.where(bounded, x.min(0), -np.inf), np.full(len(columns), np.inf)])
+    sample, layers = condense(x, WEIGHTS[weights](n, rng)), Layers(bounds, ())
+    for density in (layers.quick(sample), layers.fit(*split(sample))):
+        assert np.isfinite(density.log_prob(density.sample(200, rng))).all()
+
+
+@pytest.mark.parametrize("form", ["deviation", "log precision"])
+def test_groups_follow_their_scale_far_past_the_draws(form):
+    case, whole = hierarchy(6, 0.25, form), hierarchy(6, 0, form).draws(400_000)
+    deep = whole[(whole[:, -1] < 0.005) if form == "deviation" else (whole[:, -1] > 10.6)]
+    (component,) = case.morph().density.components
+    assert len(deep) > 100
+    assert component.forward(deep)[0][:, 1:].std(axis=0) == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_draws_of_a_trap_have_the_density_that_is_stated(trap):
+    """For any two densities, each one's draws give the other's share of their overlap."""
+    fit, rng = TRAPS[trap]().morph().density, np.random.default_rng(0)
+    wide = replace(fit, components=tuple(part.extended(0.8) for part in fit.components))
+    overlaps = []
+    for first, second in ((fit, wide), (wide, fit)):
+        x = first.sample(30_000, rng)
+        overlaps.append(special.expit(second.log_prob(x) - first.log_prob(x)).mean())
+    assert overlaps[0] == pytest.approx(overlaps[1], abs=0.006)
+    assert overlaps[0] < 0.45

@@ -10,7 +10,7 @@ from cases import SCHEMES, SHAPES, gaussian
 
 import nismo
 from nismo import NISMOSampler
-from nismo.core.storage import digest
+from nismo.core.storage import FORMAT, digest
 
 CASE = gaussian().but(parameter_names=("$\\alpha$", "<b>", 'é"'))
 GOOD = CASE.model.log_likelihood_fn
@@ -65,7 +65,7 @@ def header(**content):
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a NISMO file"),
         (lambda path: np.savez(path, x=1), "not a file that NISMO saved"),
         (lambda path: np.savez(path, nismo=np.array([print])), "not a file that NISMO saved"),
-        (lambda path: np.savez(path, nismo=header(format=2)), "newer"),
+        (lambda path: np.savez(path, nismo=header(format=FORMAT + 1)), "newer"),
         (
             lambda path: np.savez(path, nismo=header(format=1, root=3)),
             "not a file that NISMO saved",

@@ -7,8 +7,11 @@ import numpy as np
 
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
+from nismo.core.errors import ModelError
 from nismo.model.callable import CallableModel
 from nismo.results.result import NISMOResult
+
+LEAST_ALLOWED = 1e-3  # the share of the transform's draws that a constraint may leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +26,16 @@ class Prior:
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draws of the transform, less any that the prior's density rules out."""
-        x = np.empty((0, self.ndim))
+        x, drawn = np.empty((0, self.ndim)), 0
         while len(x) < n:
-            new = self.model.transform(rng.random((n, self.ndim)))
-            x = np.vstack([x, new[self.model.log_prior(new) > -np.inf]])
+            new = self.model.transform(rng.random((max(n, 1_000), self.ndim)))
+            x, drawn = np.vstack([x, new[self.model.log_prior(new) > -np.inf]]), drawn + len(new)
+            if len(x) + 10 < LEAST_ALLOWED * drawn:
+                raise ModelError(
+                    f"The prior's density is zero at all but {len(x)} of {drawn:,} draws of "
+                    f"prior_transform, such as {self.model.describe(new[0])}. They must describe "
+                    "one prior: check the transform, the bounds and the order of the parameters."
+                )
         return x[:n]
 
     def log_prob(self, theta: Array) -> Array:
@@ -65,6 +74,7 @@ class CubeModel(CallableModel):
             bounds=[(0, 1)] * model.ndim,
             periodic=model.periodic,
             prior_transform=lambda u: u,
+            batch_size=model.batch_size,
         )
         self.__dict__["physical"] = model
 

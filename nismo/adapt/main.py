@@ -1,4 +1,4 @@
-"""`evidence`: take in the model and draws, run the stages, and check the result."""
+"""`evidence` for a ``CallableModel``: take in the draws, adapt q0, sample, and check."""
 
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nismo.adapt import cube
-from nismo.adapt.stages import run_stages
+from nismo.adapt import cube, verdict
+from nismo.adapt.last_stage import sample_once
+from nismo.adapt.loop import adapt
+from nismo.adapt.run import Run
+from nismo.adapt.start import start
+from nismo.adapt.undefined import refuse_near_mass
 from nismo.core import storage, validate
+from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
 from nismo.core.progress import ProgressOption, reporter
 from nismo.model.callable import CallableModel
@@ -19,9 +24,11 @@ from nismo.morph.training import Sample, prepare
 from nismo.parallel.pool import check_workers
 from nismo.parallel.session import open_pool
 from nismo.results import checks
-from nismo.results.result import NISMOResult
+from nismo.results.result import Check, NISMOResult
 
 MIN_CALLS = 50
+# The share of a limit on calls that is kept for the last stage. Finding the posterior comes first.
+RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
 
 
 def estimate(
@@ -54,7 +61,9 @@ def estimate(
     )
     with reporter(progress) as report, opening as (pool, generator):
         first_state = generator.bit_generator.state
-        result, prepared = run_stages(pool, sample, layers, target, generator, report)
+        layers = replace(layers, expired=lambda: pool.out_of_time)
+        run = Run(pool, layers, target, int(generator.integers(2**62)), report, pool.max_calls)
+        result, found = _adapt_and_sample(run, sample)
 
     given = {
         "logzerr": target,
@@ -67,10 +76,35 @@ def estimate(
         "settings": {**result.metadata["settings"], **given, "max_wall_time": max_wall_time},
         "initial_rng_state": first_state,
     }
-    info = {**prepared.info, "calls_before_freeze": prepared.n_calls}
-    result = replace(result, metadata=metadata, info=info, checks=prepared.checks)
-    result = checks.apply(result, working, prepared.rescored(), prepared.faithful)
+    result = checks.attach(replace(result, metadata=metadata), found)
+    result = checks.apply(result, working, None)
     return result if working is model else cube.to_parameters(result, model)
+
+
+def _adapt_and_sample(run: Run, draws: Sample | None) -> tuple[NISMOResult, dict[str, Check]]:
+    """The result, and the checks that only the archive can make."""
+    pool, archive = run.pool, start(run, draws)
+    share = 1 - (RESERVED_WITHOUT if draws is None else RESERVED_WITH_DRAWS)
+    with pool.limited(
+        calls=np.floor(share * run.limit) - pool.n_calls, seconds=pool.seconds_left / 2
+    ):
+        archive = adapt(run, archive)
+    found = verdict.of_adaptation(run, archive)
+    n_undefined = archive.n_undefined
+
+    def tolerate(rows: Candidates) -> None:
+        nonlocal n_undefined
+        refuse_near_mass(pool.model, archive, [rows])
+        n_undefined += len(rows)
+
+    with pool.tolerating(tolerate):
+        result = sample_once(run, archive)
+    info = {
+        **verdict.described(run, archive),
+        "calls_before_freeze": result.n_likelihood_calls - int(result.candidates.n_calls.sum()),
+        "n_undefined": n_undefined,
+    }
+    return replace(result, info=info), found
 
 
 def _take_in(

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
-from nismo.core.arrays import LOG_2PI, Array, moments
+from nismo.core.arrays import LOG_2PI, Array, moments, open_unit, regularised
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component
-from nismo.morph.density import Density
-from nismo.morph.layered import Layers
-from nismo.morph.training import Sample
+from nismo.morph.marginals import Marginals
+from nismo.morph.triangular import MEAN, Triangular
 from nismo.parallel.pool import Pool
 
 STEP = 1e-4  # of finite differences, in posterior widths
@@ -32,11 +32,12 @@ class Frame:
     @classmethod
     def of(cls, component: Component, rng: np.random.Generator) -> "Frame":
         ndim = len(component.axes.bounds)
-        r = component.residuals(rng.random((500 + 50 * ndim, ndim + 1)))
-        y = component.axes.forward(component.inverse(r))[0]
+        r = component.residuals(open_unit(rng.random((500 + 50 * ndim, ndim + 1))))
+        # A power-law tail's rare draws would swamp the covariance.
+        r = np.clip(r, *np.quantile(r, [0.001, 0.999], axis=0))
+        y = r if component.triangular is None else component.triangular.inverse(r)
         mean, covariance = moments(y, np.ones(len(y)))
-        ridge = np.diag(1e-12 * np.diag(covariance) + 1e-30)
-        return cls(component.axes, mean, np.linalg.cholesky(covariance + ridge))
+        return cls(component.axes, mean, np.linalg.cholesky(regularised(covariance, len(y))))
 
     def inward(self, x: Array) -> Array:
         return np.linalg.solve(self.factor, (self.axes.forward(x)[0] - self.mean).T).T
@@ -50,14 +51,17 @@ class Frame:
         found = pool.evaluate(x) if len(z) <= pool.calls_left and np.isfinite(x).all() else None
         if found is None or len(found) < len(z):
             raise NoPeak
-        return found.log_posterior - self.axes.forward(x)[1] + np.linalg.slogdet(self.factor)[1]
+        return found.height - self.axes.forward(x)[1] + np.linalg.slogdet(self.factor)[1]
 
-    def density(self, layers: Layers, rng: np.random.Generator) -> Density:
-        """This frame's Gaussian as a Morph."""
-        z = rng.standard_normal((200 + 100 * len(self.mean), len(self.mean)))
-        z = z @ np.linalg.inv(np.linalg.cholesky(z.T @ z / len(z))).T
-        x = self.outward(np.vstack([z, -z]))  # with exactly the mean and covariance
-        return Density((layers.component(Sample(x, np.ones(len(x))), None, False),), np.ones(1))
+    def component(self, widen: float = 1.0) -> Component:
+        """This frame's Gaussian, so many times wider, as a part of a Morph."""
+        # QR makes the map triangular without squaring its condition number.
+        lower = linalg.qr(widen * self.factor.T)[1].T
+        whiten = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
+        centred = Triangular.from_terms(
+            whiten, {(MEAN, i, 0, 0): value for i, value in enumerate(whiten @ self.mean)}
+        )
+        return Component(self.axes, centred, (Marginals.normal(len(lower)),))
 
 
 def climb(

@@ -1,7 +1,7 @@
 """The record of aligned arrays in which points travel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from nismo.core.arrays import Array
 from nismo.core.errors import ModelError
 from nismo.core.storage import Record
+
+# Below this a float cannot resolve a tenth of a nat, and a point has no weight.
+SENTINEL = -1e15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +56,16 @@ class Candidates(Record, tag="Candidates"):
         """The unnormalised log posterior; -inf wherever Psi is zero."""
         return np.where(self.log_psi > -np.inf, self.log_likelihood + self.log_prior, -np.inf)
 
+    @property
+    def height(self) -> Array:
+        """The same, but finite below ``SENTINEL``, where it may still slope towards the mass."""
+        return self.log_likelihood + self.log_prior
+
+    def under(self, log_q0: Array) -> "Candidates":
+        """The same points with Psi for another q0."""
+        log_psi = log_ratio(self.log_likelihood, self.log_prior, log_q0)
+        return replace(self, log_q0=log_q0, log_psi=log_psi)
+
     def columns(self) -> dict[str, Array]:
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
 
@@ -72,6 +85,13 @@ class Candidates(Record, tag="Candidates"):
                     f"The likelihood's extra values must have one shape at every point: {error}"
                 ) from error
         return Candidates(**joined)
+
+
+def log_ratio(log_likelihood: Array, log_prior: Array, log_q0: Array) -> Array:
+    """Log Psi."""
+    log_psi, real = np.full(len(log_q0), -np.inf), log_likelihood > SENTINEL
+    log_psi[real] = log_likelihood[real] + log_prior[real] - log_q0[real]
+    return log_psi
 
 
 def blank(like: Array, n: int) -> Array:

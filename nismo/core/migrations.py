@@ -5,8 +5,14 @@ from typing import Any
 
 Node = dict[str, Any]  # {"record": tag, "fields": {...}}
 
+
+def _from_1(node: Node) -> Node:
+    """Of the state that `evidence` left in a checkpoint, only the frozen q0 is still of use."""
+    return node["fields"]["q0"] if node["record"] == "Prepared" else node
+
+
 # Step k rewrites one record of format k + 1 as format k + 2.
-STEPS: tuple[Callable[[Node], Node], ...] = ()
+STEPS: tuple[Callable[[Node], Node], ...] = (_from_1,)
 
 
 def upgrade(root: Any, version: int) -> Any:

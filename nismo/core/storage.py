@@ -67,7 +67,7 @@ class Record:
 
 def write(file: IO[bytes], value: Any) -> None:
     arrays: dict[str, Any] = {}
-    header = json.dumps({"format": FORMAT, "root": _encode(value, arrays)}, allow_nan=False)
+    header = json.dumps({"format": FORMAT, "root": _encode(value, arrays, {})}, allow_nan=False)
     np.savez(file, nismo=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
@@ -124,17 +124,19 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()
 
 
-def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+def _encode(value: Any, arrays: dict[str, Array], names: dict[int, str] | None = None) -> Any:
+    """With ``names``, an array that several records share is kept once."""
     if isinstance(value, np.ndarray):
-        arrays[name := f"a{len(arrays)}"] = value
+        name = f"a{len(arrays)}"
+        arrays[name := name if names is None else names.setdefault(id(value), name)] = value
         return {"array": name}
     if isinstance(value, Record):
-        content = {f.name: _encode(getattr(value, f.name), arrays) for f in fields(value)}  # type: ignore[arg-type]
+        content = {f.name: _encode(getattr(value, f.name), arrays, names) for f in fields(value)}  # type: ignore[arg-type]
         return {"record": value._tag, "fields": content}
     if isinstance(value, Mapping):
-        return {"mapping": {key: _encode(item, arrays) for key, item in value.items()}}
+        return {"mapping": {key: _encode(item, arrays, names) for key, item in value.items()}}
     if isinstance(value, tuple | list):
-        return [_encode(item, arrays) for item in value]
+        return [_encode(item, arrays, names) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return {"float": repr(value)} if isinstance(value, float) and not np.isfinite(value) else value
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nismo.core.arrays import LOG_2PI, Array
+from nismo.core.candidates import SENTINEL
 from nismo.jax.tracing import Traced
-from nismo.model.callable import SENTINEL
 
 # Compiled code cannot raise. A NaN likelihood is given this density, so that the move is accepted
 # and the caller sees where.

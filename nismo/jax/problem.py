@@ -54,7 +54,7 @@ class Problem:
 
     def evaluate(self, points: Array) -> Candidates:
         """The record of points, with the prior as q0."""
-        found = self.model.evaluate(points, np.zeros(len(points)))
+        self.model.refuse_nan(found := self.model.evaluate(points, np.zeros(len(points))))
         self.n_calls += int(found.n_calls.sum())
         log_psi = np.where(found.log_psi > -np.inf, found.log_likelihood, -np.inf)
         return replace(found, log_q0=found.log_prior, log_psi=log_psi)

@@ -8,12 +8,11 @@ import numpy as np
 
 from nismo.core import validate
 from nismo.core.arrays import Array
-from nismo.core.candidates import Candidates, blank
+from nismo.core.candidates import SENTINEL, Candidates, blank, log_ratio
 from nismo.core.errors import InputError, ModelError, NISMOError
 from nismo.model.priors import ByName, product, takes_names
 
-# Below this a float cannot resolve a tenth of a nat: the value is a stand-in for -inf.
-SENTINEL = -1e15
+BATCH_SIZE = 256
 BATCHED = (
     "With vectorized=True it takes an (n, ndim) array and returns n values. If it takes one "
     "point at a time, pass vectorized=False."
@@ -46,6 +45,8 @@ class CallableModel:
     prior_transform
         Maps the unit cube to the prior. It lets ``evidence`` look for mass that the draws
         missed, or start with no draws.
+    batch_size
+        The most rows that any of these functions gets at once.
     """
 
     ndim: int
@@ -56,6 +57,7 @@ class CallableModel:
     bounds: Array
     periodic: tuple[int, ...]
     prior_transform: Callable[..., Any] | None
+    batch_size: int
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class CallableModel:
         bounds: Any = None,
         periodic: Sequence[str | int] = (),
         prior_transform: Callable[..., Any] | None = None,
+        batch_size: int = BATCH_SIZE,
     ) -> None:
         if ndim is None and parameter_names is not None:
             ndim = 1 if isinstance(parameter_names, str) else len(parameter_names)
@@ -87,6 +90,7 @@ class CallableModel:
             raise InputError(f"vectorized must be True or False, not {vectorized!r}.")
         self.__dict__.update(functions, ndim=ndim, parameter_names=names, bounds=box)
         self.__dict__.update(vectorized=bool(vectorized), periodic=columns)
+        self.__dict__.update(batch_size=validate.integer("batch_size", batch_size))
 
     @classmethod
     def from_priors(
@@ -96,6 +100,7 @@ class CallableModel:
         *,
         vectorized: bool | None = None,
         periodic: Sequence[str | int] = (),
+        batch_size: int = BATCH_SIZE,
     ) -> "CallableModel":
         """A model whose prior density, bounds and transform come from SciPy distributions.
 
@@ -112,6 +117,8 @@ class CallableModel:
             a time, and a function of one array gets ``(n, ndim)``.
         periodic
             Names or indices of parameters whose period is their prior's support.
+        batch_size
+            The most rows that the likelihood gets at once.
         """
         prior, by_name = product(priors), takes_names(log_likelihood_fn, list(priors))
         return BatchedPriorModel(
@@ -122,6 +129,37 @@ class CallableModel:
             bounds=prior.bounds,
             periodic=periodic,
             prior_transform=prior.transform,
+            batch_size=batch_size,
+        )
+
+    @classmethod
+    def from_log_density(
+        cls,
+        log_density_fn: Callable[..., Any],
+        ndim: int | None = None,
+        parameter_names: Sequence[str] | None = None,
+        *,
+        vectorized: bool = True,
+        bounds: Any = None,
+        periodic: Sequence[str | int] = (),
+        batch_size: int = BATCH_SIZE,
+    ) -> "CallableModel":
+        """A model whose prior and likelihood come as one function; it needs posterior draws.
+
+        Log Z is then the log of the density's integral, so keep every constant of both. The
+        result's ``log_likelihood`` holds the whole density, and its ``log_prior`` is zero. The
+        other arguments are as in ``CallableModel``.
+        """
+        return cls(
+            ndim,
+            parameter_names,
+            log_density_fn,
+            no_prior,
+            vectorized,
+            bounds,
+            periodic,
+            None,
+            batch_size,
         )
 
     def __repr__(self) -> str:
@@ -129,6 +167,36 @@ class CallableModel:
 
     def log_prior(self, theta: Array) -> Array:
         """The log prior of each row."""
+        values = np.concatenate([self._log_prior(rows) for rows in self._batches(theta)])
+        if np.isnan(values).any():
+            raise self._unusable("log_prior_fn", "NaN", theta[np.isnan(values)][0])
+        return values
+
+    def transform(self, u: Array) -> Array:
+        """The prior draws for rows of the unit cube."""
+        return np.vstack([self._transform(rows) for rows in self._batches(u)])
+
+    def evaluate(self, theta: Array, log_q0: Array) -> Candidates:
+        """Evaluate the prior, then the likelihood wherever the prior is positive.
+
+        Where either is NaN, Psi is zero; the caller decides whether that can stand.
+        """
+        batches = zip(self._batches(theta), self._batches(log_q0), strict=True)
+        return Candidates.join([self._evaluate(*batch) for batch in batches])
+
+    def refuse_nan(self, found: Candidates) -> None:
+        for name in ("log_prior", "log_likelihood"):
+            if (bad := np.isnan(getattr(found, name))).any():
+                raise self._unusable(f"{name}_fn", "NaN", found.points[bad][0])
+
+    def describe(self, point: Array) -> str:
+        """A point as ``name=value`` pairs."""
+        return validate.describe(point, self.parameter_names)
+
+    def _batches(self, rows: Array) -> list[Array]:
+        return [rows[i : i + self.batch_size] for i in range(0, len(rows) or 1, self.batch_size)]
+
+    def _log_prior(self, theta: Array) -> Array:
         if self.log_prior_fn is None:
             raise InputError(
                 "Working from draws or a q0 needs the prior's density: give log_prior_fn. With "
@@ -142,8 +210,7 @@ class CallableModel:
         values[values < SENTINEL] = -np.inf
         return values
 
-    def transform(self, u: Array) -> Array:
-        """The prior draws for rows of the unit cube."""
+    def _transform(self, u: Array) -> Array:
         output = validate.floats(
             "prior_transform's output", self._call("prior_transform", u.copy())
         )
@@ -156,11 +223,10 @@ class CallableModel:
             raise ModelError(f"prior_transform returned NaN for the unit-cube point {u[bad[0]]}.")
         return output
 
-    def evaluate(self, theta: Array, log_q0: Array) -> Candidates:
-        """Evaluate the prior, then the likelihood wherever the prior is positive."""
-        n, log_prior = len(theta), self.log_prior(theta)
+    def _evaluate(self, theta: Array, log_q0: Array) -> Candidates:
+        n, log_prior = len(theta), self._log_prior(theta)
         called = log_prior > -np.inf
-        log_likelihood, log_psi, blobs = np.full(n, -np.inf), np.full(n, -np.inf), None
+        log_likelihood, blobs = np.full(n, -np.inf), None
         if called.any():
             # Indexing copies, so a function that changes its argument harms nothing.
             output, extra = self._split(self._call("log_likelihood_fn", theta[called]))
@@ -169,15 +235,11 @@ class CallableModel:
                 extra = _blob_array(extra, int(called.sum()))
                 blobs = blank(extra, n)
                 blobs[called] = extra
-            real = log_likelihood > SENTINEL
-            log_psi[real] = log_likelihood[real] + log_prior[real] - log_q0[real]
+        densities = log_likelihood, log_prior, log_q0
         counts = called.astype(np.int32), np.zeros(n, np.int32)
-        birth = np.full(n, np.nan)
-        return Candidates(theta, log_likelihood, log_prior, log_q0, log_psi, birth, *counts, blobs)
-
-    def describe(self, point: Array) -> str:
-        """A point as ``name=value`` pairs."""
-        return validate.describe(point, self.parameter_names)
+        return Candidates(
+            theta, *densities, log_ratio(*densities), np.full(n, np.nan), *counts, blobs
+        )
 
     def _call(self, name: str, rows: Array) -> Any:
         function = getattr(self, name)
@@ -225,14 +287,15 @@ class CallableModel:
             advice = BATCHED if self.vectorized else "It must return one number for each point."
             raise ModelError(f"{name} returned shape {values.shape} for {n} points. {advice}")
         values = values.reshape(n)
-        if not (values < np.inf).all():
-            bad = np.flatnonzero(~(values < np.inf))[0]
-            raise ModelError(
-                f"{name} returned {'NaN' if np.isnan(values[bad]) else '+inf'} at "
-                f"{self.describe(theta[rows][bad])}. Return -inf where "
-                "the density is zero, or exclude such points with bounds or the prior."
-            )
+        if (bad := values == np.inf).any():
+            raise self._unusable(name, "+inf", theta[rows][bad][0])
         return values
+
+    def _unusable(self, name: str, value: str, point: Array) -> ModelError:
+        return ModelError(
+            f"{name} returned {value} at {self.describe(point)}. Return -inf where "
+            "the density is zero, or exclude such points with bounds or the prior."
+        )
 
 
 class BatchedPriorModel(CallableModel):
@@ -242,6 +305,11 @@ class BatchedPriorModel(CallableModel):
         if name == "log_likelihood_fn":
             return super()._call(name, rows)
         return getattr(self, name)(rows)
+
+
+def no_prior(theta: Array) -> Array:
+    """Stands in for a prior that is part of the likelihood, and so cannot be checked."""
+    return np.zeros(theta.shape[:-1])
 
 
 def _blob_array(extra: Any, n: int) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nismo.core.arrays import Array, log_sum_exp, normalise
-from nismo.model.callable import CallableModel
+from nismo.model.callable import CallableModel, no_prior
 
 NODES = 128
 WIDEST = 45.0  # the log of the distance, in posterior widths, to which an open axis is followed
@@ -14,7 +14,7 @@ def log_prior_mass(model: CallableModel, points: Array) -> tuple[float, float] |
 
     ``points`` are a few posterior draws.
     """
-    if model.log_prior_fn is None:
+    if model.log_prior_fn in (None, no_prior):
         return None
     try:
         # The probes reach far past where the user's prior has ever been called.

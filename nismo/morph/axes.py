@@ -6,11 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from nismo.core.arrays import LOG_2PI, Array
+from nismo.core.arrays import LOG_2PI, Array, moments, quantiles, ranks
 from nismo.core.storage import Record
 
 NEAR = 15.0  # a bound within this many standard deviations may shape the axis
+NARROWEST = 1e-60  # so that a mode whose draws are all zero on some axis overflows nothing
 MIN_GAIN = 3.0  # nats over all the draws that a curved axis must gain on a straight one
+# The central 99% of an axis over its central 80%: 2 for a normal, 3.6 for t(3), 20 for a Cauchy.
+HEAVY = 4.0
+TIED = 0.15  # a rank correlation from which another axis may explain a heavy tail
+SQUASHED_SD = np.pi / 2  # of the asinh of a Cauchy variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +24,8 @@ class Axes(Record, tag="Axes"):
 
     An axis is either a probit of its interval, or linear with a logarithmic wall of width
     ``walls`` at each bound. A thin wall leaves the draws undistorted; one that reaches past
-    them all is a log transform. A periodic axis is first rotated to start at ``cut``.
+    them all is a log transform. A periodic axis is first rotated to start at ``cut``. A
+    ``heavy`` axis then goes through an asinh, which makes power-law tails exponential.
     """
 
     bounds: Array
@@ -29,10 +35,21 @@ class Axes(Record, tag="Axes"):
     origin: Array
     mean: Array
     scale: Array
+    heavy: Array | None = None  # the indices of those axes
 
     @classmethod
-    def fit(cls, x: Array, weights: Array, bounds: Array, periodic: tuple[int, ...]) -> "Axes":
-        """Give each axis the map under which its draws look most Gaussian."""
+    def fit(
+        cls,
+        x: Array,
+        weights: Array,
+        bounds: Array,
+        periodic: tuple[int, ...],
+        scales_others: Array | bool = False,
+    ) -> "Axes":
+        """Give each axis the map under which its draws look most Gaussian.
+
+        One that ``scales_others`` is logarithmic from its nearer bound, as funnels are straight so.
+        """
         ndim = x.shape[1]
         cut, zeros = np.full(ndim, np.nan), np.zeros(ndim)
         for i in periodic:
@@ -41,10 +58,10 @@ class Axes(Record, tag="Axes"):
         rotated, share = plain._rotate(x, -1), weights / weights.sum()
         origin = rotated[0] + share @ (rotated - rotated[0])
         spread = np.sqrt(share @ (rotated - origin) ** 2)
-        spread = np.maximum(spread, 4 * np.spacing(np.abs(origin)))
+        spread = np.maximum(spread, np.maximum(4 * np.spacing(np.abs(origin)), NARROWEST))
         plain = replace(plain, origin=origin, scale=spread)
         if not np.isfinite(bounds).any():
-            return plain
+            return plain._squashed(x, weights)
 
         options = plain._options(rotated, spread)
         means, scales, scores = np.empty((3, len(options), ndim))
@@ -55,14 +72,38 @@ class Axes(Record, tag="Axes"):
             scales[k, scales[k] == 0] = spread[scales[k] == 0]
             scores[k] = weights @ log_slope - weights.sum() * np.log(scales[k])
         scores[0] += MIN_GAIN
-        best, each = scores.argmax(axis=0), np.arange(ndim)
+        room, each = np.abs(origin[:, None] - bounds), np.arange(ndim)
+        logarithmic = scales_others & np.isnan(cut) & (room.min(axis=1) < NEAR * spread)
+        best = np.where(logarithmic, 1 + room.argmin(axis=1), scores.argmax(axis=0))
         return replace(
             plain,
             probit=np.array([option.probit for option in options])[best, each],
             walls=np.array([option.walls for option in options])[best, each],
             mean=means[best, each],
             scale=scales[best, each],
+        )._squashed(x, weights)
+
+    def _squashed(self, x: Array, weights: Array) -> "Axes":
+        """Mark the axes with heavy tails of their own; a funnel's are left to the next layer."""
+        if weights.sum() < 100:
+            return self
+        y, levels = self.forward(x)[0], np.array([0.005, 0.1, 0.25, 0.5, 0.75, 0.9, 0.995])
+        far, near, quartile, median = np.split(
+            quantiles(y, weights, levels)[[0, 6, 1, 5, 2, 4, 3]], [2, 4, 6]
         )
+        width = np.ptp(quartile, axis=0) / 2
+        heavy = np.flatnonzero((np.ptp(far, axis=0) > HEAVY * np.ptp(near, axis=0)) & (width > 0))
+        if len(heavy):
+            ndim = y.shape[1]
+            links = 12 * moments(ranks(np.hstack([y, np.abs(y - median)]), weights), weights)[1]
+            links = np.abs(links).reshape(2, ndim, 2, ndim).max(axis=(0, 2)) * (1 - np.eye(ndim))
+            heavy = heavy[links[heavy].max(axis=1) < max(TIED, 4 / np.sqrt(weights.sum()))]
+        if not len(heavy):
+            return self
+        mean, scale = self.mean.copy(), self.scale.copy()
+        mean[heavy] += (scale * median[0])[heavy]
+        scale[heavy] *= width[heavy]
+        return replace(self, mean=mean, scale=scale, heavy=heavy)
 
     def _options(self, x: Array, spread: Array) -> list["Axes"]:
         """Straight, logarithmic from below, logarithmic from above, and probit."""
@@ -85,14 +126,22 @@ class Axes(Record, tag="Axes"):
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """Standardised coordinates, and the log Jacobian: -inf outside the bounds."""
-        if not self.bounded:
-            return (x - self.origin - self.mean) / self.scale, np.full(len(x), self._log_unit)
-        y, log_slope = self._stretch(self._rotate(x, -1))
-        inside = ((x >= self.bounds[:, 0]) & (x <= self.bounds[:, 1])).all(axis=1)
-        log_jacobian = np.where(inside, log_slope.sum(axis=1) + self._log_unit, -np.inf)
-        return (y - self.mean) / self.scale, log_jacobian
+        y, log_jacobian = x - self.origin, np.full(len(x), self._log_unit)
+        if self.bounded:
+            y, log_slope = self._stretch(self._rotate(x, -1))
+            inside = ((x >= self.bounds[:, 0]) & (x <= self.bounds[:, 1])).all(axis=1)
+            log_jacobian = np.where(inside, log_slope.sum(axis=1) + log_jacobian, -np.inf)
+        y = (y - self.mean) / self.scale
+        if self.heavy is not None:
+            log_jacobian -= np.log(SQUASHED_SD * np.hypot(1, y[:, self.heavy])).sum(axis=1)
+            y[:, self.heavy] = np.arcsinh(y[:, self.heavy]) / SQUASHED_SD
+        return y, log_jacobian
 
     def inverse(self, y: Array) -> Array:
+        if self.heavy is not None:
+            y = y.copy()
+            # No posterior has mass past the clip, and the user's functions stay finite there.
+            y[:, self.heavy] = np.sinh(np.clip(SQUASHED_SD * y[:, self.heavy], -100, 100))
         y = y * self.scale + self.mean
         x = y + self.origin
         if not self.bounded:
@@ -108,6 +157,22 @@ class Axes(Record, tag="Axes"):
             x[:, p] = np.where(y[:, p] < 0, low[p] + gap, high[p] - gap)
         kept = np.clip(x, *self._interior)
         return np.where(kept == x, self._rotate(kept, 1), kept)
+
+    def natural(self) -> Array:
+        """Where each parameter is zero, and the size of its unit, in standardised coordinates.
+
+        On a logarithmic axis those are its log's. They are NaN where the axis is curved otherwise.
+        """
+        zero, unit = -self.origin, np.ones(len(self.origin))
+        for side, sign in enumerate((1, -1)):
+            within, wall = sign * self.mean < sign * self._knees[side], self.walls[:, side]
+            zero[within] = (self._knees[side] - sign * special.xlogy(wall, wall))[within]
+            unit[within] = sign * wall[within]
+        natural = np.array([zero - self.mean, unit]) / self.scale
+        natural[:, self.probit] = np.nan
+        if self.heavy is not None:
+            natural[:, self.heavy] = np.nan
+        return natural
 
     def on_wall(self, x: Array) -> Array:
         """The rows that stand for draws closer to a bound than floating point can say."""

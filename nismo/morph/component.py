@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from nismo.core.arrays import Array
-from nismo.core.storage import Record
+from nismo.core.storage import Record, digest
 from nismo.morph.axes import Axes
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.marginals import Marginals
@@ -38,15 +39,22 @@ class Component(Record, tag="Component"):
     triangular: Triangular | None
     blocks: tuple[Block, ...]
 
-    def log_prob(self, x: Array, tail: float) -> Array:
-        """The log density, a share ``tail`` of whose residuals follow a Student-t."""
+    @cached_property
+    def key(self) -> str:
+        """The same for equal components, so that a saved one is known again."""
+        return digest(self)
+
+    @property
+    def has_gate(self) -> bool:
+        return self.triangular is not None and self.triangular.gate is not None
+
+    def log_probs(self, x: Array) -> Array:
+        """The log density if the residuals follow the blocks, and if they follow a Student-t."""
         r, log_jacobian = self.forward(x)
-        bulk = self.log_bulk(r) + np.log1p(-tail)
-        if tail:
-            bulk = np.logaddexp(bulk, student_log_prob(r) + np.log(tail))
+        both = np.array([self.log_bulk(r), student_log_prob(r)])
         if self.axes.bounded:
-            bulk[self.axes.on_wall(x)] = ATOM
-        return bulk + log_jacobian
+            both[:, self.axes.on_wall(x)] = ATOM
+        return both + log_jacobian
 
     def transform(self, u: Array, heavy: Array) -> Array:
         """Map ``ndim + 1`` uniforms a row to points; ``heavy`` marks rows for the Student-t."""
@@ -78,9 +86,12 @@ class Component(Record, tag="Component"):
     def inverse(self, r: Array) -> Array:
         return self.axes.inverse(r if self.triangular is None else self.triangular.inverse(r))
 
-    def widened(self, axis: int, factor: float) -> "Component":
-        """The same with one residual spread wider; the axes that depend on it follow."""
-        assert self.triangular is not None
-        coefficients, key = self.triangular.coefficients(), (1, int(axis), 0, 0)
-        coefficients[key] = coefficients.get(key, 0.0) + float(np.log(factor))
-        return replace(self, triangular=Triangular.from_terms(self.triangular.basis, coefficients))
+    def extended(self, share: float) -> "Component":
+        """The same with about this share of its draws past the edge of some residual.
+
+        The axes that depend on that residual follow it, so scale parameters get the most.
+        """
+        ndim = len(self.axes.bounds)
+        need = 1.0 + (np.zeros(ndim) if self.triangular is None else self.triangular.influence())
+        shares = np.minimum(share * need / need.sum(), 0.5)
+        return replace(self, blocks=tuple(b.extended(shares[b.columns]) for b in self.blocks))

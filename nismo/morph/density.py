@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ CHUNK_VALUES = 2**14  # rows are taken in chunks of about this many values, whic
 class Density(Record, tag="Density"):
     components: tuple[Component, ...]
     weights: Array
-    tail: float = TAIL
+    tail: float | Array = TAIL  # the Student-t's share, of every component or of each
 
     @property
     def ndim(self) -> int:
@@ -29,27 +30,40 @@ class Density(Record, tag="Density"):
         """One picks the component, one is a radius, and each axis has its own."""
         return self.ndim + 2
 
+    @cached_property
+    def shares(self) -> Array:
+        """Each component's share of the whole mass: ``(components, 2)``, bulk and Student-t."""
+        return np.column_stack([self.weights * (1 - self.tail), self.weights * self.tail])
+
+    @classmethod
+    def of(cls, components: Sequence[Component], shares: Array) -> "Density":
+        """The density with these ``shares``, up to a factor; components with none are left out."""
+        kept = np.flatnonzero(weights := shares.sum(axis=1))
+        chosen = tuple(components[k] for k in kept.tolist())
+        return cls(chosen, weights[kept] / weights.sum(), shares[kept, 1] / weights[kept])
+
     def without_tails(self) -> "Density":
         return replace(self, tail=1e-12)
 
     def plus(self, components: Sequence[Component], shares: ArrayLike) -> "Density":
         """This density with more components, whose shares are relative to its whole mass."""
         weights = np.append(self.weights, shares)
-        return Density((*self.components, *components), weights / weights.sum(), self.tail)
+        tail = self.shares[:, 1].sum()
+        return Density((*self.components, *components), weights / weights.sum(), tail)
 
     def log_parts(self, x: Array) -> Array:
         """Each component's weighted log density, one a row."""
-        parts = [component.log_prob(x, self.tail) for component in self.components]
-        return np.log(self.weights)[:, None] + parts
+        parts = np.array([component.log_probs(x) for component in self.components])
+        parts += self._log_shares
+        return np.logaddexp(parts[:, 0], parts[:, 1])
 
     def log_prob(self, theta: Array) -> Array:
         if len(theta) > (size := self._chunk):
             return np.concatenate(
                 [self.log_prob(theta[i : i + size]) for i in range(0, len(theta), size)]
             )
-        if len(self.components) == 1:
-            return self.components[0].log_prob(theta, self.tail)
-        return log_sum_exp(self.log_parts(theta))
+        parts = self.log_parts(theta)
+        return parts[0] if len(parts) == 1 else log_sum_exp(parts)
 
     def transform(self, u: Array) -> Array:
         """Map rows of ``n_uniforms`` uniforms to draws."""
@@ -57,14 +71,19 @@ class Density(Record, tag="Density"):
             return np.vstack([self.transform(u[i : i + size]) for i in range(0, len(u), size)])
         u = open_unit(u)
         index, rest = choose(self.weights, u[:, 0])
-        x = np.empty((len(u), self.ndim))
+        x, tails = np.empty((len(u), self.ndim)), np.broadcast_to(self.tail, len(self.weights))
         for k in np.unique(index):
             rows = index == k
-            x[rows] = self.components[k].transform(u[rows, 1:], rest[rows] < self.tail)
+            x[rows] = self.components[k].transform(u[rows, 1:], rest[rows] < tails[k])
         return x
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         return self.transform(rng.random((n, self.n_uniforms)))
+
+    @cached_property
+    def _log_shares(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.shares)[:, :, None]
 
     @property
     def _chunk(self) -> int:

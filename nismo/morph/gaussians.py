@@ -1,6 +1,6 @@
 """Gaussian mixtures: the density of a block of several axes, and the means of finding modes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,6 +95,12 @@ class Gaussians(Record, tag="Gaussians"):
 
     def tilted(self, change: Array) -> "Gaussians":
         return self
+
+    def extended(self, shares: Array) -> "Gaussians":
+        """The same with more weight on the last component, which is the wide one."""
+        share = min(shares.sum(), 0.5)
+        last = np.arange(len(self.weights)) == len(self.weights) - 1
+        return replace(self, weights=(1 - share) * self.weights + share * last)
 
     def _log_parts(self, centred: Array) -> Array:
         whiten, log_height = self._whitening

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from nismo.core.arrays import Array, effective_size, moments
+from nismo.core.arrays import Array, effective_size, moments, ranks
 
 BINS = 6
 ROWS = 8_000
@@ -23,14 +23,12 @@ class Dependence:
     def of(cls, x: Array, weights: Array) -> "Dependence":
         rows = slice(None, None, -(-len(x) // ROWS))
         x, share = x[rows], weights[rows] / weights[rows].sum()
-        order, ranks = np.argsort(x, axis=0), np.empty(x.shape)
-        np.put_along_axis(ranks, order, np.cumsum(share[order], axis=0) - share[order] / 2, axis=0)
-        ranks = np.clip(ranks, 1e-9, 1 - 1e-9)
-        covariance = moments(special.ndtri(ranks), share)[1]
+        rank = ranks(x, share)
+        covariance = moments(special.ndtri(rank), share)[1]
         spread = np.sqrt(np.diag(covariance))
         correlation = covariance / np.outer(spread, spread)
 
-        cells = ((ranks * BINS).astype(int)[:, :, None] == np.arange(BINS)).reshape(len(x), -1)
+        cells = ((rank * BINS).astype(int)[:, :, None] == np.arange(BINS)).reshape(len(x), -1)
         scaled = cells * np.sqrt(share, dtype=np.float32)[:, None]
         joint = (scaled.T @ scaled).reshape(x.shape[1], BINS, -1, BINS)
         entropy = special.entr(joint).sum(axis=(1, 3), dtype=float)

@@ -1,6 +1,6 @@
 """Assemble the default Morph, choosing each piece of structure on held-out draws."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -13,8 +13,8 @@ from nismo.morph.component import Component, fit_blocks
 from nismo.morph.density import Density
 from nismo.morph.grouping import Dependence
 from nismo.morph.radial import Radial
-from nismo.morph.regression import fit_triangular
-from nismo.morph.training import Sample
+from nismo.morph.regression import fit_curved, fit_linear, linear_map
+from nismo.morph.training import Sample, split
 from nismo.morph.triangular import Triangular
 
 LEAST_BLOCK = 0.02  # nats of total correlation that make a block of residuals worth trying
@@ -23,10 +23,11 @@ Option = TypeVar("Option", bound=Component | Density)
 
 @dataclass(frozen=True, eq=False)
 class Layers:
-    """Fits densities on a given support."""
+    """Fits densities on a given support. Once time has ``expired``, it takes the best so far."""
 
     bounds: Array
     periodic: tuple[int, ...]
+    expired: Callable[[], bool] = lambda: False
 
     def fit(self, train: Sample, held: Sample) -> Density:
         """The best of: one component a separate mode, one for all, and overlapping mixtures."""
@@ -49,6 +50,14 @@ class Layers:
         unseen = 5 * len(self.bounds) * len(groups) / train.size
         return replace(density, tail=float(np.clip(unseen, 0.01, 0.2)))
 
+    def improved(self, density: Density, sample: Sample) -> Density:
+        """A fit from scratch, unless the density that there already is has as good a form."""
+        train, held = split(sample)
+        new = self.fit(train, held)
+        # A fit to values will remove the noise of the new one's coefficients.
+        count = sum(len(c.triangular.coefficients()) for c in new.components if c.triangular)
+        return _best([density, new], held, credit=count / (2 * train.size))
+
     def quick(self, sample: Sample) -> Density:
         """One linear component a separate mode, with nothing held out."""
         groups = modes.separate(self.standardise(sample)[1], sample.weights)
@@ -58,33 +67,27 @@ class Layers:
 
     def component(self, train: Sample, held: Sample | None, curved: bool = True) -> Component:
         options = self._components(train, curved and train.size > 60 + 2 * len(self.bounds))
-        return next(options) if held is None else _best(options, held)
+        return next(options) if held is None else _best(self._in_time(options), held)
 
     def _components(self, train: Sample, curved: bool) -> Iterator[Component]:
         """Candidates, the simplest first."""
         (axes, y), weights = self.standardise(train), train.weights
-        ndim = y.shape[1]
-
-        def over(triangular: Triangular, joint: bool) -> Iterator[Component]:
-            r = triangular.forward(y)[0]
-            yield Component(axes, triangular, fit_blocks(r, weights, []))
-            if ndim > 1 and train.size > 60:
-                yield Component(axes, triangular, (Radial.fit(r, weights, np.arange(ndim)),))
-            least = LEAST_BLOCK + 20 / train.size
-            if joint and (groups := Dependence.of(r, weights).groups(3, least)):
-                yield Component(axes, triangular, fit_blocks(r, weights, groups))
-
-        order = ordering.axis_order(y, weights)
-        yield from over(fit_triangular(y, weights, order, curved=False), joint=False)
-        if curved and ndim > 1:
-            yield from over(fit_triangular(y, weights, order, curved=True), joint=True)
-            if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:
-                yield from over(fit_triangular(y, weights, basis, curved=True), joint=False)
-            if (
-                train.size > 30 * ndim
-                and (basis := ordering.independent_basis(y, weights)) is not None
-            ):
-                yield from over(fit_triangular(y, weights, basis, curved=False), joint=False)
+        ndim, (order, scaling) = y.shape[1], ordering.axis_order(y, weights)
+        yield from _over(axes, fit_linear(y, weights, order), train)
+        if ndim == 1:
+            return
+        yield Component(axes, linear_map(order), fit_blocks(y @ order.T, weights, []))
+        if not curved:
+            return
+        logarithmic, z = self.standardise(train, scaling)
+        if not np.array_equal(z, y):
+            order = ordering.axis_order(z, weights)[0]
+        bent = fit_curved(z, weights, order, self.expired, logarithmic.natural())
+        yield from _over(logarithmic, bent, train, joint=True)
+        if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:
+            yield from _over(axes, fit_curved(y, weights, basis, self.expired), train)
+        if train.size > 30 * ndim and (basis := ordering.independent_basis(y, weights)) is not None:
+            yield from _over(axes, fit_linear(y, weights, basis), train)
 
     def _mode(self, sample: Sample, is_held: Array) -> Density:
         """One component, or several that overlap if the held-out draws prefer them."""
@@ -92,7 +95,7 @@ class Layers:
             return _single(self.component(sample, None, curved=False))
         train, held = sample[~is_held], sample[is_held]
         best = _single(self.component(train, held))
-        for shares in modes.overlapping(self.standardise(train)[1], train.weights):
+        for shares in modes.overlapping(self.standardise(train)[1], train.weights, self.expired):
             # Linear pieces are cheap, and show whether curved ones could win.
             trial = self._mixture(train, held, shares, None)
             gain = _gain(trial, best, held)[0]
@@ -118,9 +121,39 @@ class Layers:
                 sizes.append(part.size)
         return Density(tuple(components), np.array(sizes) / sum(sizes))
 
-    def standardise(self, sample: Sample) -> tuple[Axes, Array]:
-        axes = Axes.fit(sample.x, sample.weights, self.bounds, self.periodic)
+    def _in_time(self, options: Iterator[Component]) -> Iterator[Component]:
+        for option in options:
+            yield option
+            if self.expired():
+                return
+
+    def standardise(self, sample: Sample, scaling: Array | bool = False) -> tuple[Axes, Array]:
+        axes = Axes.fit(sample.x, sample.weights, self.bounds, self.periodic, scaling)
         return axes, axes.forward(sample.x)[0]
+
+
+def reshaped(density: Density, sample: Sample) -> Density:
+    """The same maps, with the weights and the marginals of their residuals fitted afresh."""
+    shares = _shares(density, sample) * sample.weights
+    sizes, components = shares.sum(axis=1), list(density.components)
+    for k in np.flatnonzero(sizes > 60):
+        rows, old = shares[k] > 0.01 * sample.weights, components[k]
+        r, weights = old.forward(sample.x[rows])[0], shares[k, rows]
+        blocks = tuple(type(block).fit(r, weights, block.columns) for block in old.blocks)
+        components[k] = replace(old, blocks=blocks)
+    return replace(
+        density, components=tuple(components), weights=(sizes + 0.5) / (sizes + 0.5).sum()
+    )
+
+
+def _over(axes: Axes, map_: Triangular, train: Sample, joint: bool = False) -> Iterator[Component]:
+    """Components with each kind of law for a map's residuals."""
+    r, weights = map_.forward(axes.forward(train.x)[0])[0], train.weights
+    yield Component(axes, map_, fit_blocks(r, weights, []))
+    if r.shape[1] > 1 and train.size > 60:
+        yield Component(axes, map_, (Radial.fit(r, weights, np.arange(r.shape[1])),))
+    if joint and (groups := Dependence.of(r, weights).groups(3, LEAST_BLOCK + 20 / train.size)):
+        yield Component(axes, map_, fit_blocks(r, weights, groups))
 
 
 def _single(component: Component) -> Density:
@@ -139,16 +172,22 @@ def _gain(new: Component | Density, old: Component | Density, held: Sample) -> t
     return float(share @ rise), float(np.sqrt(share @ (rise - share @ rise) ** 2 / held.size))
 
 
-def _best(options: Iterable[Option], held: Sample) -> Option:
+def _best(options: Iterable[Option], held: Sample, credit: float = 0.0) -> Option:
     """A later option wins only by more than half its standard error."""
     best, *others = options
     for option in others if held.size > 4 else ():
         gain, error = _gain(option, best, held)
-        # A radial law that only ties with the marginals would be harder to refine.
-        if gain > (0.03 + 1.5 * error if _is_radial(option) else 0.5 * error):
+        # A radial law is harder to refine than marginals, and only a gate extrapolates down a neck.
+        doubted = _is_radial(option) or _has_gate(best)
+        if gain + credit > (0.03 + 1.5 * error if doubted else 0.5 * error):
             best = option
     return best
 
 
 def _is_radial(option: Component | Density) -> bool:
     return isinstance(option, Component) and isinstance(option.blocks[0], Radial)
+
+
+def _has_gate(option: Component | Density) -> bool:
+    parts = option.components if isinstance(option, Density) else (option,)
+    return all(part.has_gate for part in parts)

@@ -6,12 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from nismo.core.arrays import Array, log_sum_exp, moments
+from nismo.core.arrays import Array, log_sum_exp, quantiles
 from nismo.core.storage import Record
 
 NODES = 256
 GUIDE = 2_048
 MIN_DECAY = 1.5  # the heaviest tail: the chance of exceeding r falls as r ** -MIN_DECAY
+SPIKE = 0.3  # a slice this much narrower than a normal's is too sharp for an even table
+EDGE = 0.002  # the share of a column that lies past each of its edges
+STRIDE = 0.7  # the scale of the mass that `extended` adds there, in standard deviations
+FURTHEST = 12  # strides to which that is tabulated
 # Normal scores of the spline's knots, coarse to fine, and the basis sizes that are tried.
 KNOTS = (0, -1.2, 1.2, -0.5, 0.5, -2.1, 2.1, -0.22, 0.22, -0.82, 0.82, -1.6, 1.6, -2.6, 2.6)
 LEVELS = (2, 4, 7, 11, 19)
@@ -37,8 +41,7 @@ class Marginals(Record, tag="Marginals"):
     def fit(cls, r: Array, weights: Array, columns: Array) -> "Marginals":
         """Fit each column by maximum likelihood, with as many knots as its draws support."""
         x = r[:, columns]
-        centre, covariance = moments(x, weights)
-        width = np.sqrt(np.diag(covariance)) + 1e-12
+        centre, width = _centre_and_width(x, weights)
         s = np.arcsinh((x - centre) / width)
         # Past the draws the fit is an extrapolation, so it is kept short.
         start, end = s.min(axis=0) - 0.1, s.max(axis=0) + 0.1
@@ -52,6 +55,13 @@ class Marginals(Record, tag="Marginals"):
         counts = counts.reshape(-1, NODES)
         offset = np.log(np.cosh(empty._nodes))
         return replace(empty, table=_log_spline(counts, offset, empty.basis(counts)))
+
+    @classmethod
+    def normal(cls, ndim: int) -> "Marginals":
+        """Unit normals, tabulated to six deviations."""
+        s, ones = np.linspace(-2.5, 2.5, NODES), np.ones(ndim)
+        table = np.tile(np.log(np.cosh(s)) - 0.5 * np.sinh(s) ** 2, (ndim, 1))
+        return cls(np.arange(ndim), 0 * ones, ones, s[0] * ones, (s[1] - s[0]) * ones, table)
 
     def basis(self, mass: Array) -> Array:
         """Nested spline functions at the nodes, ``(columns, NODES, size)``, orthonormal in mass."""
@@ -69,11 +79,7 @@ class Marginals(Record, tag="Marginals"):
         return raw @ np.linalg.inv(np.linalg.cholesky(gram)).swapaxes(1, 2)
 
     def log_prob(self, r: Array) -> Array:
-        x = (r[:, self.columns] - self.centre) / self.width
-        cell, part = self._locate(np.arcsinh(x), tails=True)
-        level, slope = self._pieces[:2]
-        log_density = level.take(cell) + slope.take(cell) * part - 0.5 * np.log1p(x * x)
-        return log_density.sum(axis=1) - self._log_unit
+        return self._log_densities(r[:, self.columns]).sum(axis=1) - self._log_unit
 
     def transform(self, u: Array, spare: Array) -> Array:
         """The quantile function of each column."""
@@ -113,6 +119,27 @@ class Marginals(Record, tag="Marginals"):
         return replace(
             self, table=self.table + (self._shapes[:, :, : change.shape[1]] @ change)[..., 0]
         )
+
+    def extended(self, shares: Array) -> "Marginals":
+        """The same with a share of each column's mass moved past its two edges."""
+        levels = np.repeat([[EDGE], [0.16], [0.84], [1 - EDGE]], len(self.columns), axis=1)
+        low, below, above, high = self.transform(levels, levels[:, 0])
+        stride = STRIDE * np.maximum(above - below, (high - low) / 3) / 2
+        ends = np.array([low - FURTHEST * stride, high + FURTHEST * stride])
+        start, end = np.arcsinh((ends - self.centre) / self.width)
+        wider = replace(self, start=start, step=(end - start) / (NODES - 1))
+        r = self.centre + self.width * np.sinh(wider._nodes.T)
+        past = np.maximum(low - r, r - high) / stride
+        added = np.where(past > 0, shares / (2 * stride) * (1 + np.abs(past) / 3) ** -4, 0)
+        kept = (1 - shares) * np.exp(self._log_densities(r)) / (self.width * self.step)
+        return replace(wider, table=np.log((kept + added).T * np.cosh(wider._nodes) + 1e-300))
+
+    def _log_densities(self, x: Array) -> Array:
+        """Each column's log density, in units of its width times its step."""
+        x = (x - self.centre) / self.width
+        cell, part = self._locate(np.arcsinh(x), tails=True)
+        level, slope = self._pieces[:2]
+        return level.take(cell) + slope.take(cell) * part - 0.5 * np.log1p(x * x)
 
     def _locate(self, s: Array, tails: bool = False) -> tuple[Array, Array]:
         """The flat index of each value's piece, and its offset there in steps."""
@@ -154,6 +181,25 @@ class Marginals(Record, tag="Marginals"):
         mass[:, 1:-1] *= np.abs(np.expm1(rise))
         total = mass.sum(axis=1, keepdims=True)
         return level - np.log(total), slope, np.cumsum(mass / total, axis=1)[:, :-1]
+
+
+def _centre_and_width(x: Array, weights: Array) -> tuple[Array, Array]:
+    """Each column's mean and deviation; or its spike's, so that the table resolves that too."""
+    centre = weights @ x / weights.sum()
+    width = np.sqrt(weights @ (x - centre) ** 2 / weights.sum()) + 1e-12
+    count = int(min(weights.sum() / 25, 100))  # of equal slices, each of 25 draws or more
+    if count < 8:
+        return centre, width
+    cuts = quantiles(x, weights, np.arange(1, count) / count)
+    gaps = np.diff(cuts, axis=0)
+    # A normal law's narrowest slice is 2.5 / count deviations wide.
+    spike = gaps.min(axis=0) < SPIKE * 2.5 / count * width
+    for k in np.flatnonzero(spike):
+        inside = np.flatnonzero(gaps[:, k] <= 3 * gaps[:, k].min())
+        middle = inside[len(inside) // 2]
+        centre[k] = cuts[middle : middle + 2, k].mean()
+        width[k] = max(gaps[inside, k].sum() / 2, 1e-9 * width[k])
+    return centre, width
 
 
 def _log_spline(counts: Array, offset: Array, basis: Array) -> Array:

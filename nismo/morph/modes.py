@@ -1,10 +1,10 @@
 """Divide draws among modes: separate ones at valleys, overlapping ones by EM."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from nismo.core.arrays import Array, moments
+from nismo.core.arrays import LEAST_VARIANCE, Array, moments
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.ordering import whitening
 
@@ -28,12 +28,14 @@ def separate(y: Array, weights: Array) -> list[Array]:
     return modes
 
 
-def overlapping(y: Array, weights: Array) -> Iterator[Array]:
+def overlapping(y: Array, weights: Array, expired: Callable[[], bool]) -> Iterator[Array]:
     """Each row's shares in mixtures of 2, 4, 8, ... Gaussians, while the draws can support them."""
     ndim, shares = y.shape[1], np.ones((1, len(y)))
     price = (ndim + 1) * (ndim + 2) / 2
     score = Gaussians.from_shares(y, weights, shares, steps=1)[1]
     while 2 * len(shares) <= MAX_OVERLAPPING and weights.sum() > len(shares) * (40 + 8 * ndim):
+        if expired():
+            return
         halves = np.vstack([_best_halves(y, weights, share) for share in shares])
         _, new_score, halves = Gaussians.from_shares(y, weights, halves, steps=30)
         added = len(halves) - len(shares)
@@ -57,7 +59,7 @@ def _best_halves(y: Array, weights: Array, share: Array) -> Array:
 def _directions(centred: Array, weights: Array) -> Array:
     """Where modes tend to lie apart: the widest, the flattest, and the most skewed directions."""
     covariance = moments(centred, weights)[1]
-    spread = np.sqrt(np.diag(covariance)) + 1e-150
+    spread = np.sqrt(np.maximum(np.diag(covariance), LEAST_VARIANCE))
     widest = np.linalg.eigh(covariance / np.outer(spread, spread))[1][:, ::-1][:, :3].T / spread
     whiten = whitening(centred / spread, weights) / spread[:, None]
     w = centred @ whiten
@@ -102,6 +104,6 @@ def _gap(lines: Array) -> Array | None:
     ordered = np.sort(lines, axis=1)
     below, above = ordered[:, 4:-5] - ordered[:, :1], ordered[:, -1:] - ordered[:, 5:-4]
     need = np.maximum(3 * np.minimum(below, above), 0.5 * np.maximum(below, above))
-    ratio = np.diff(ordered)[:, 4:-4] / (need + 1e-300)
+    ratio = np.diff(ordered)[:, 4:-4] / (need + LEAST_VARIANCE)
     line, place = np.unravel_index(ratio.argmax(), ratio.shape)
     return lines[line] <= ordered[line, place + 4] if ratio.max() > 1 else None

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from nismo.core.arrays import Array, moments
-from nismo.morph.regression import regularised
+from nismo.core.arrays import Array, moments, regularised
 from nismo.morph.triangular import atom, evaluate_atoms
 
 ROWS = 4_000
 LEAST_BEND = 0.04  # nats
+MOST_HUBS = 6
+GROUP = 0.25  # the spread of its log scale from which an axis counts as one of a hub's groups
 
 
 def whitening(y: Array, weights: Array) -> Array:
@@ -15,31 +16,52 @@ def whitening(y: Array, weights: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(regularised(moments(y, weights)[1], weights.sum()))).T
 
 
-def axis_order(y: Array, weights: Array) -> Array:
-    """A permutation matrix. An axis ranks by how well it predicts the others' means and scales."""
-    whiten, rows = whitening(y, weights), slice(None, None, -(-len(y) // ROWS))
-    precision = whiten @ whiten.T
-    y, root = y[rows], np.sqrt(weights[rows] / weights[rows].sum())
-    residuals = y @ precision / np.sqrt(np.diag(precision))
-    sizes = np.log(np.abs(residuals) + 0.05)
-    sizes -= root**2 @ sizes
-    ndim = y.shape[1]
+def axis_order(y: Array, weights: Array) -> tuple[Array, Array]:
+    """A permutation matrix, and whether each axis sets the scale of others.
+
+    An axis ranks by how well it predicts the others' means and scales. One that scales several
+    goes first and its effect is divided out, or those would seem to predict each other.
+    """
+    size, ndim, rows = weights.sum(), y.shape[1], slice(None, None, -(-len(y) // ROWS))
+    y, weights = y[rows], weights[rows]
+    share, noise = weights / weights.sum(), 8 / min(size, len(y))
     atoms = atom(np.arange(ndim)[:, None], np.array([0, 1, 3, 4]))
     curves = evaluate_atoms(y.T, atoms.ravel()).reshape(ndim, 4, -1)
-    curves = (curves - (curves @ root**2)[:, :, None]) * root
-    gram = curves @ curves.swapaxes(1, 2) + 1e-9 * np.eye(4)
-    curves = (np.linalg.inv(np.linalg.cholesky(gram)) @ curves).reshape(4 * ndim, -1) * root
-    explained, spread = (
-        ((curves @ t) ** 2).reshape(ndim, 4, ndim).sum(axis=1) for t in (residuals, sizes)
-    )
-    gain = np.maximum(
-        spread - 0.5 * np.log(np.maximum(1 - explained, 1e-6)) - 8 * (root**4).sum(), 0
-    )
-    np.fill_diagonal(gain, 0)
+    curves = curves - (curves @ share)[:, :, None]
+    gram = (curves * share) @ curves.swapaxes(1, 2)
+    curves = np.linalg.inv(np.linalg.cholesky(gram + (1e-9 * gram + 1e-9) * np.eye(4))) @ curves
+    flat = curves.reshape(4 * ndim, -1) * share
+
+    hubs: list[int] = []
+    scaling, log_scales = np.zeros(ndim, bool), np.zeros(y.shape)
+    while True:
+        # Rows count by their precision, so that a funnel's mouth does not hide its neck's ties.
+        sure = share * np.exp(-2 * np.clip(np.median(log_scales, axis=1), -1.5, 1.5))
+        whiten = whitening(y, sure * (size / sure.sum()))
+        precision = whiten @ whiten.T
+        residuals = (y - sure @ y / sure.sum()) @ precision / np.exp(log_scales)
+        residuals /= np.sqrt(share @ residuals**2) + 1e-300
+        sizes = np.log(np.abs(residuals) + 0.05)
+        bends, slopes = ((flat @ t).reshape(ndim, 4, ndim) for t in (residuals, sizes))
+        spread, explained = (slopes**2).sum(axis=1), (bends**2).sum(axis=1)
+        gain = np.maximum(spread - 0.5 * np.log(np.maximum(1 - explained, 1e-6)) - noise, 0)
+        gain[hubs], gain[:, hubs], gain[np.diag_indices(ndim)] = 0, 0, 0
+        gain[log_scales.std(axis=0) > GROUP] = 0  # a group only seems to lead, by its hub's doing
+        scaled = (spread > 3 * noise + 0.005) & (gain > 0)
+        score = gain.sum(axis=1) - 0.5 * gain.sum(axis=0)
+        reach = (spread * scaled).sum(axis=1) - (spread * scaled).max(axis=1)
+        if reach[hub := int(reach.argmax())] < LEAST_BEND / 2 or len(hubs) == MOST_HUBS:
+            break
+        hubs.append(hub)
+        log_scales += curves[hub].T @ (slopes[hub] * scaled[hub])
     # Where nothing bends, an axis tied to many others goes first, which keeps the map sparse.
-    ties = (precision**2 / np.outer(np.diag(precision), np.diag(precision))).sum(axis=1)
-    score = gain.sum(axis=1) - 0.5 * gain.sum(axis=0) + 0.02 * ties
-    return np.eye(ndim)[np.argsort(-score, kind="stable")]
+    ties = precision**2 / np.outer(np.diag(precision), np.diag(precision))
+    ties = np.delete(ties, hubs, axis=1).sum(axis=1)
+    score += (0.5 if hubs else 0.02) * ties
+    order = [*hubs, *(i for i in np.argsort(-score, kind="stable") if i not in hubs)]
+    scaling[order] = np.triu(scaled[np.ix_(order, order)]).any(axis=1)
+    scaling[hubs] = True
+    return np.eye(ndim)[order], scaling
 
 
 def oblique_basis(y: Array, weights: Array) -> Array | None:
@@ -88,7 +110,7 @@ def _funnel(w: Array, share: Array) -> tuple[Array, float]:
         slope = _regress(design, np.log(rest), share / (1 + rest / w.shape[1]))[1:]
         direction = slope / (np.linalg.norm(slope) + 1e-300)
         rest = np.maximum(squares - (w @ direction) ** 2, 1e-12)
-    change = np.log(share @ rest) - np.log(share @ (rest * np.exp(-w @ slope)))
+    change = np.log(share @ rest) - np.log(share @ (rest * np.exp(np.minimum(-w @ slope, 200))))
     return direction, float((w.shape[1] - 1) * change / 2)
 
 

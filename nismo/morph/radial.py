@@ -44,6 +44,10 @@ class Radial(Record, tag="Radial"):
     def tilted(self, change: Array) -> "Radial":
         return replace(self, log_radius=self.log_radius.tilted(change))
 
+    def extended(self, shares: Array) -> "Radial":
+        share = np.minimum(shares.sum(keepdims=True), 0.5)
+        return replace(self, log_radius=self.log_radius.extended(share))
+
 
 def student_log_prob(r: Array) -> Array:
     ndim = r.shape[1]

@@ -7,14 +7,16 @@ import numpy as np
 from nismo.core import validate
 from nismo.core.arrays import Array, effective_size, moments, systematic
 from nismo.core.errors import InputError
+from nismo.core.storage import Record
 from nismo.model.draws import Draws
 
 SEGMENTS = 64  # the chain is cut into this many runs of rows, and every eighth is held out
 MIN_DISTINCT = 5
+COARSE = 1_000  # steps across a column, below which its rounding could show in a fit
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Sample(Record, tag="Sample"):
     """Points whose weights sum to the number of independent draws that they are worth."""
 
     x: Array
@@ -51,7 +53,7 @@ def prepare(draws: Draws, bounds: Array, periodic: tuple[int, ...]) -> Sample:
             f"A draw has {draws.names[column]} = {float(x[row, column])!r}, outside the prior's "
             f"bounds {bounds[column].tolist()}. Check the bounds and the order of the columns."
         )
-    sample = condense(x, weights)
+    sample = condense(_dequantised(x), weights)
     if len(sample) < MIN_DISTINCT or effective_size(sample.weights) < 2:
         raise InputError(
             f"The draws hold {len(sample)} distinct points, whose weights leave an effective "
@@ -62,15 +64,17 @@ def prepare(draws: Draws, bounds: Array, periodic: tuple[int, ...]) -> Sample:
     return sample
 
 
-def condense(x: Array, weights: Array) -> Sample:
-    """Merge repeated rows, and scale the weights for their spread and for autocorrelation."""
+def condense(x: Array, weights: Array, chain: bool = True) -> Sample:
+    """Merge repeated rows, and scale the weights for their spread and a chain's autocorrelation."""
     x, weights = _thin(x, weights)
     rows = np.ascontiguousarray(x).view(np.dtype((np.void, 8 * x.shape[1]))).ravel()
     _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
     order = np.argsort(first)
     x, weights = x[first[order]], np.bincount(inverse, weights)[order]
+    # No few points may decide a fit (Ionides 2008), as one at which a chain stuck would.
+    weights = np.minimum(weights, weights.sum() / min(4 * len(x) ** 0.5, len(x) / 3))
     size = effective_size(weights)
-    if size > 0.25 * len(x):  # rows with very uneven weights are not a chain
+    if chain and size > 0.25 * len(x):  # rows with very uneven weights are not a chain
         size = min(size, max(len(x) / _autocorrelation_time(x), 20.0))
     return Sample(x, weights * (size / weights.sum()))
 
@@ -81,7 +85,20 @@ def split(sample: Sample) -> tuple[Sample, Sample]:
     held = (middle * SEGMENTS).astype(int) % 8 == 4
     if not held.any() or sample.weights[held].sum() > 0.4 * sample.size:
         held = np.arange(len(sample)) == np.argmin(sample.weights)
-    return sample[~held], sample[held]
+    return sample if held.all() else sample[~held], sample[held]
+
+
+def _dequantised(x: Array) -> Array:
+    """Spread each column of rounded values over its grid, or every value would be a mode."""
+    rng = np.random.default_rng(0)
+    for column in x.T:
+        values = np.unique(column)
+        if 1 < len(values) < len(x) / 4:
+            cells = (values - values[0]) / (gap := np.diff(values).min())
+            if cells[-1] < COARSE and np.allclose(cells, cells.round(), rtol=0, atol=1e-3):
+                low, high = np.clip([column - gap / 2, column + gap / 2], values[0], values[-1])
+                column[:] = rng.uniform(low, high)
+    return x
 
 
 def _thin(x: Array, weights: Array) -> tuple[Array, Array]:
@@ -98,13 +115,18 @@ def _thin(x: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _autocorrelation_time(x: Array) -> float:
-    """By batch means, for the median axis."""
+    """By batch means, for the median axis.
+
+    Only neighbouring batches are compared, or chains in different modes would count as a few draws.
+    """
     length = len(x) // 20 if len(x) < 1000 else len(x) // 50
     if length < 4:
         return 1.0
-    x = x[: len(x) // length * length] - x[0]
-    between = x.reshape(-1, length, x.shape[1]).mean(axis=1).var(axis=0, ddof=1)
-    time = float(np.median(length * between / np.maximum(x.var(axis=0), 1e-300)))
+    batches = (x[: len(x) // length * length] - x[0]).reshape(-1, length, x.shape[1])
+    # The median of a squared normal is 0.455, and a difference has twice the variance.
+    between = np.median(np.diff(batches.mean(axis=1), axis=0) ** 2, axis=0) / 0.91
+    within = np.median(batches.var(axis=1), axis=0)
+    time = float(np.median(length * between / np.maximum(between + within, 1e-300)))
     return time if time > 1.6 else 1.0
 
 

@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from nismo.core.arrays import Array
 from nismo.core.storage import Record
 
 REACH = 8.0  # nonlinear atoms stop changing this many standard deviations out
 MAX_LOG_SCALE = 15.0
+MEAN, LOG_SCALE, GATE, GATED_MEAN = PARTS = range(4)  # of an axis's conditional law
+Term = tuple[int, int]  # two atoms
+CONSTANT: Term = (0, 0)
+Key = tuple[int, int, int, int]  # part, axis, atom, atom
 
 # An atom is one function of one axis, numbered 1 + axis * KINDS + kind; atom 0 is the constant.
 # A term is the product of two atoms. Saved Morphs depend on this order.
@@ -29,6 +35,11 @@ KINDS = 1 + len(CURVES)  # kind 0 is the axis itself
 
 def atom(axis: Array | int, kind: Array | int = 0) -> Array:
     return np.asarray(1 + axis * KINDS + kind)
+
+
+def line(axis: Array | int) -> Term:
+    """The term that is an axis itself."""
+    return int(atom(axis)), 0
 
 
 def axis_of(atoms: Array) -> Array:
@@ -54,69 +65,141 @@ def evaluate_terms(v: Array, terms: Array) -> Array:
     return values
 
 
+def pooling(gate: Array, gated: Array | bool) -> tuple[Array, Array]:
+    """The logistic function of the gate and its log; one and zero where there is no gate."""
+    log_w = (np.minimum(gate, 0) - np.log1p(np.exp(-np.abs(gate)))) * gated
+    return np.exp(log_w), log_w
+
+
+def mean_and_log_scale(parts: Array, gated: Array | bool) -> tuple[Array, Array]:
+    """An axis's law from the values of its ``PARTS``, the first two alone if it has no gate."""
+    mean, log_scale = parts[MEAN], parts[LOG_SCALE]
+    if np.any(gated):
+        w, log_w = pooling(parts[GATE], gated)
+        mean, log_scale = mean + w * parts[GATED_MEAN], log_scale + 0.5 * log_w
+    return mean, np.clip(log_scale, -MAX_LOG_SCALE, MAX_LOG_SCALE)
+
+
+def chain_rule(parts: Array, gated: Array | bool) -> tuple[Array, Array]:
+    """The derivatives of the mean, and of the log scale, by each of the ``PARTS``."""
+    w = pooling(parts[GATE], gated)[0]
+    one, zero = np.ones(w.shape), np.zeros(w.shape)
+    by_mean = [one, zero, parts[GATED_MEAN] * w * (1 - w), w * gated]
+    return np.array(by_mean), np.array([zero, one, 0.5 * (1 - w), zero])
+
+
 @dataclass(frozen=True, eq=False)
 class Triangular(Record, tag="Triangular"):
-    """``r = (v - mean(v)) * exp(-log_scale(v))`` in the coordinates ``v = basis @ y``."""
+    """``r = (v - mean(v)) * exp(-log_scale(v))`` in the coordinates ``v = basis @ y``.
+
+    A group of a hierarchical model has the precision ``a + b / tau**2``, and a mean between the
+    population's and its own data's. With ``w = expit(gate)`` and a gate that is linear in
+    ``log(tau)``, that is a variance times ``w`` and a mean plus ``w * gated_mean``. The form holds
+    down the whole neck of the funnel, where no draw may have gone. All else levels off there, so
+    it is held as it is at the edge of the draws.
+    """
 
     basis: Array
     terms: Array  # (count, 2) atoms, the larger first, in ascending order
-    mean: Array  # (ndim, count)
-    log_scale: Array  # (ndim, count)
+    mean: Array  # (ndim, count), like the next three
+    log_scale: Array
+    gate: Array | None = None  # an axis whose row is zero has no gate
+    gated_mean: Array | None = None
+    limits: Array | None = None  # (2, ndim, 1): past these, only the gates follow an axis
+    turn: Array | None = None  # a last linear map, to the directions in which r is a product
 
     @classmethod
     def from_terms(
-        cls, basis: Array, coefficients: dict[tuple[int, int, int, int], float]
+        cls, basis: Array, coefficients: dict[Key, float], limits: Array | None = None
     ) -> "Triangular":
-        """Build from ``{(0 for mean or 1 for log scale, axis, atom, atom): coefficient}``."""
         keys = np.array(list(coefficients))
         terms, index = np.unique(keys[:, 2:], axis=0, return_inverse=True)
-        matrices = np.zeros((2, len(basis), len(terms)))
+        matrices = np.zeros((len(PARTS), len(basis), len(terms)))
         matrices[keys[:, 0], keys[:, 1], index.ravel()] = list(coefficients.values())
-        return cls(basis, terms, *matrices)
+        if not matrices[GATE].any():
+            return cls(basis, terms, matrices[MEAN], matrices[LOG_SCALE])
+        return cls(basis, terms, *matrices, limits)  # type: ignore[call-arg]
 
-    def coefficients(self) -> dict[tuple[int, int, int, int], float]:
-        matrices, terms = np.array([self.mean, self.log_scale]), self.terms.tolist()
+    def coefficients(self) -> dict[Key, float]:
+        terms = self.terms.tolist()
         return {
-            (part, axis, terms[k][0], terms[k][1]): matrices[part, axis, k]
-            for part, axis, k in np.argwhere(matrices).tolist()
+            (part, axis, terms[k][0], terms[k][1]): self._matrices[part, axis, k]
+            for part, axis, k in np.argwhere(self._matrices).tolist()
         }
+
+    @cached_property
+    def gated(self) -> Array:
+        """Whether each axis has a gate, as a column."""
+        return np.asarray(self._matrices[GATE : GATE + 1].any(axis=(0, 2)))[:, None]
 
     def influence(self) -> Array:
         """For each axis, how many others' scales depend on it."""
-        axes = axis_of(self.terms[:, 0])
-        reads = axes[:, None] == np.arange(len(self.basis))
-        return np.count_nonzero((self.log_scale != 0) @ reads, axis=0)
+        reads = axis_of(self.terms[:, 0])[:, None] == np.arange(len(self.basis))
+        return np.count_nonzero(self._matrices[LOG_SCALE : GATE + 1].any(axis=0) @ reads, axis=0)
 
-    def residuals(self, y: Array) -> tuple[Array, Array, Array]:
-        """The coordinates, residuals and log scales, each with one row an axis."""
-        v = self.basis @ y.T
-        features = evaluate_terms(v, self.terms)
-        log_scale = np.clip(self.log_scale @ features, -MAX_LOG_SCALE, MAX_LOG_SCALE)
-        return v, (v - self.mean @ features) * np.exp(-log_scale), log_scale
+    def parts(self, v: Array) -> Array:
+        """The values of the ``PARTS`` that the map has, each with one row an axis."""
+        return self._parts(slice(None), evaluate_terms(self.within(v), self.terms), v)
+
+    def within(self, v: Array) -> Array:
+        """The coordinates as every part but the gate sees them."""
+        return v if self.limits is None else np.clip(v, *self.limits)
+
+    def _parts(self, axes: slice, features: Array, v: Array) -> Array:
+        parts = self._matrices[:, axes, : len(features)] @ features
+        if self.limits is not None:
+            parts[GATE] += self.gate_slopes[axes] @ (v - self.within(v))
+        return parts
+
+    @cached_property
+    def gate_slopes(self) -> Array:
+        """The slope of each axis's gate along each axis."""
+        return self._slopes(self._matrices[GATE : GATE + 1].sum(axis=0))
+
+    def _slopes(self, matrix: Array) -> Array:
+        slopes = np.zeros((len(self.basis),) * 2)
+        slopes[:, axis_of(self.terms[self._lines, 0])] = matrix[:, self._lines]
+        return slopes
+
+    @cached_property
+    def _lines(self) -> Array:
+        first = self.terms[:, 0]
+        return (self.terms[:, 1] == 0) & (first == atom(axis_of(first))) & (first > 0)
 
     def forward(self, y: Array) -> tuple[Array, Array]:
         """The residuals, and the log Jacobian."""
-        _, r, log_scale = self.residuals(y)
-        return r.T, self._log_det - log_scale.sum(axis=0)
+        v = self.basis @ y.T
+        mean, log_scale = mean_and_log_scale(self.parts(v), self.gated)
+        r = ((v - mean) * np.exp(-log_scale)).T
+        return r if self.turn is None else r @ self.turn.T, self._log_det - log_scale.sum(axis=0)
 
     def inverse(self, r: Array) -> Array:
-        v, features = r.T.copy(), np.ones((len(self.terms), len(r)))
+        v = r.T.copy() if self.turn is None else np.linalg.solve(self.turn, r.T)
+        features = np.ones((len(self.terms), len(r)))
         for axes, known, solve in self._stages:
             new = slice(known.start, known.stop)
-            features[new] = evaluate_terms(v, self.terms[new])
-            log_scale = self.log_scale[axes, : known.stop] @ features[: known.stop]
-            spread = v[axes] * np.exp(np.clip(log_scale, -MAX_LOG_SCALE, MAX_LOG_SCALE))
-            v[axes] = solve @ (spread + self.mean[axes, : known.stop] @ features[: known.stop])
+            features[new] = evaluate_terms(self.within(v), self.terms[new])
+            parts = self._parts(axes, features[: known.stop], v)
+            mean, log_scale = mean_and_log_scale(parts, self.gated[axes])
+            v[axes] = solve @ (v[axes] * np.exp(log_scale) + mean)
         return v.T @ self._unmix
+
+    @cached_property
+    def _matrices(self) -> Array:
+        matrices = self.mean, self.log_scale, self.gate, self.gated_mean
+        return np.array([matrix for matrix in matrices if matrix is not None])
 
     @cached_property
     def _stages(self) -> list[tuple[slice, range, Array]]:
         """Runs of axes that depend on each other only linearly, so that one solve serves each."""
         ndim, last = len(self.basis), axis_of(self.terms[:, 0])
-        linear = (self.terms[:, 1] == 0) & (self.terms[:, 0] == atom(last)) & (last >= 0)
-        coupling = np.zeros((ndim, ndim))
-        coupling[:, last[linear]] = self.mean[:, linear]
-        curved = (self.log_scale != 0) | ((self.mean != 0) & ~linear)
+        limited: Any = (
+            np.zeros(ndim, bool)
+            if self.limits is None
+            else np.isfinite(self.limits).any(axis=(0, 2))
+        )
+        linear, coupling = self._lines & ~limited[last], self._slopes(self.mean)
+        curved = self._matrices[LOG_SCALE:].any(axis=0) | ((self.mean != 0) & ~linear)
         needs = np.where(curved, last, -1).max(axis=1)
         starts = [0]
         for i in range(ndim):
@@ -125,7 +208,9 @@ class Triangular(Record, tag="Triangular"):
         stages, done = [], 0
         for start, stop in zip(starts, [*starts[1:], ndim], strict=True):
             axes, known = slice(start, stop), int(last.searchsorted(start))
-            solve = np.linalg.inv(np.eye(stop - start) - coupling[axes, axes])
+            # Forward substitution, which unlike a pivoted solve cannot meet a singular matrix.
+            unit = np.eye(stop - start)
+            solve = linalg.solve_triangular(unit - coupling[axes, axes], unit, lower=True)
             stages.append((axes, range(done, known), solve))
             done = known
         return stages
@@ -136,4 +221,4 @@ class Triangular(Record, tag="Triangular"):
 
     @cached_property
     def _log_det(self) -> float:
-        return float(np.linalg.slogdet(self.basis)[1])
+        return float(sum(np.linalg.slogdet(m)[1] for m in (self.basis, self.turn) if m is not None))

@@ -18,6 +18,7 @@ FRUITLESS_DRAWS = 10_000
 class Limits:
     iterations: float = math.inf
     proposals_per_replacement: float = math.inf
+    candidates: float = math.inf
 
 
 @dataclass(eq=False)
@@ -107,7 +108,11 @@ class Loop:
         )
 
     def _error(self) -> float:
-        return self.queue.integral().logzerr
+        """The error, or twice the mass that a heavy tail still hides.
+
+        A run that has not yet met the large weights looks precise, and is too low.
+        """
+        return max(self.queue.integral().logzerr, 2 * self.queue.unseen())
 
     def _settled_error(self) -> float:
         self.queue.drain()

@@ -16,6 +16,7 @@ from nismo.parallel.pool import Pool
 from nismo.parallel.tasks import Task
 from nismo.results import quadrature
 from nismo.results.history import BatchHistory
+from nismo.results.pareto import ParetoTail
 
 DEPTH = 3  # batches in flight
 
@@ -28,13 +29,14 @@ class Queue:
     """Keeps ``DEPTH`` batches in flight while the loop consumes the one before them.
 
     A batch is planned when the loop first needs an earlier one, from the live points of that
-    moment. Its content therefore depends on the seed and its place, and on nothing else.
+    moment. Its content therefore depends on the seed and its place, and on nothing else. No batch
+    is planned once there are ``most`` candidates.
     """
 
     def __init__(
-        self, pool: Pool, scheme: Scheme, size: int | None, stage: str, report: Callable[[], None]
+        self, pool: Pool, scheme: Scheme, size: int | None, most: float, report: Callable[[], None]
     ) -> None:
-        self.pool, self.scheme, self.stage, self.report = pool, scheme, stage, report
+        self.pool, self.scheme, self.most, self.report = pool, scheme, most, report
         self.depth = DEPTH if size is None else min(DEPTH, size)
         self.batch_size = None if size is None else size // self.depth
         self.flying: deque[Task] = deque()
@@ -47,6 +49,7 @@ class Queue:
         self.ahead: deque[tuple[float, int]] = deque()  # the current batch's hopeful rows
         self.end = 0  # the row after the current batch
         self._integral: tuple[int, quadrature.Integral] | None = None
+        self._unseen = 0, 0.0
 
     def draw(self, size: int) -> tuple[Candidates, int]:
         """Unconstrained draws, now, and the row of the first; for starting a live set."""
@@ -100,6 +103,15 @@ class Queue:
             )
         return self._integral[1]
 
+    def unseen(self) -> float:
+        """The share of Z above independent draws' largest Psi; walks climb there by themselves."""
+        if self.offsets[-1] > 1.03 * self._unseen[0] and self.scheme.independent:  # it is costly
+            self._unseen = (
+                self.offsets[-1],
+                ParetoTail.of(np.exp(self.integral().log_weights)).unseen,
+            )
+        return self._unseen[1]
+
     def rows(self, rows: Array) -> Candidates:
         """Some rows of the record, in ascending order."""
         rows = np.sort(rows)
@@ -129,10 +141,12 @@ class Queue:
                 self._submit(self.scheme.plan(size, snapshot, live.threshold, live.log_x))
 
     def _submit(self, task: Task) -> None:
+        if self.n_planned >= self.most:
+            self.limit = self.limit or "planned_size"
         if self.n_planned + task.size > validate.max_candidates(self.pool.model.ndim):
             self.limit = "max_stored_candidates"
         if not self.limit:
-            self.pool.submit(f"{self.stage}/{self.n_tasks}", task, self.scheme.q0)
+            self.pool.submit(task, self.scheme.q0, f"sampling/{self.n_tasks}")
             self.flying.append(task)
             self.n_tasks, self.n_planned = self.n_tasks + 1, self.n_planned + task.size
 

@@ -27,7 +27,7 @@ from nismo.results import checks, quadrature
 from nismo.results.history import History
 from nismo.results.result import NISMOResult, versions
 
-CHECKED_DRAWS = 100
+CHECKED_DRAWS = 300  # a hundredth of the posterior holds one of them, 95 times in 100
 CITATIONS = (
     "Skilling (2006), Bayesian Anal. 1, 833: nested sampling",
     "Chopin & Robert (2010), Biometrika 97, 741: nested importance sampling",
@@ -163,7 +163,6 @@ class NISMOSampler:
         rng: np.random.Generator,
         policy: StoppingPolicy,
         report: Reporter,
-        key: str = "sampling",
         limits: Limits = Limits(),  # noqa: B008, RUF100
     ) -> NISMOResult:
         """Run the loop on an open pool, with no checks; for drivers that have several stages."""
@@ -174,7 +173,7 @@ class NISMOSampler:
             return Progress("sampling", loop.n_iterations, pool.n_calls, now.logz, now.logzerr)
 
         scheme = schemes.resolve(self.proposal_scheme).start(q0, self.n_live, rng)
-        queue = Queue(pool, scheme, self.queue_size, key, lambda: report(update))
+        queue = Queue(pool, scheme, self.queue_size, limits.candidates, lambda: report(update))
         loop = Loop(queue, self.n_live, policy, limits)
         success, reason = loop.run()
         queue.drain()

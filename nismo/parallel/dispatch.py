@@ -24,7 +24,7 @@ class Ticket:
 
     job: Job
     q0: Any
-    key: str
+    order: int
     start: int
 
 

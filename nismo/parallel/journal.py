@@ -1,7 +1,7 @@
-"""The checkpoint: an SQLite file of every finished piece of work.
+"""The checkpoint: an SQLite file of every finished piece of work, found again by its content.
 
-A run is a function of its seed and of the likelihood's values. Resuming replays it from the
-start, taking those values from here, so the file only ever grows by what is new.
+Points are known by their coordinates, and a batch of walks by a digest of what it was asked.
+Any run that asks for the same work takes it from here, whatever its limits and stopping rule.
 """
 
 import io
@@ -17,9 +17,11 @@ import numpy as np
 from nismo.core import storage
 from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError, NISMOWarning, StorageError
+from nismo.parallel.index import PointIndex
 
 APPLICATION_ID = 0x4E49534D  # "NISM"
-FORMAT = 1
+FORMAT = 2  # format 1 has the same table, but files work by its place in the run
+POINTS = "points"
 INTERVAL = 2.0  # seconds between commits
 
 
@@ -32,12 +34,18 @@ class Journal:
         self.path = path
         self.unsaved: list[tuple[str, int, bytes]] = []
         self.saved_at, self.failing = time.monotonic(), False
+        self.n_points = 0  # evaluated points in the file, this leg's included
         self.db = None if path is None else _open(Path(path))
+        try:
+            self._load()
+        except StorageError:
+            self.close()
+            raise
 
     def get(self, name: str) -> Any:
         """A stored value, or None."""
-        rows = self._rows(f"value/{name}")
-        return storage.read(io.BytesIO(rows[0][1]), str(self.path)) if rows else None
+        rows = self._select("SELECT data FROM work WHERE key = ?", f"value/{name}")
+        return storage.read(io.BytesIO(rows[0][0]), str(self.path)) if rows else None
 
     def put(self, name: str, value: Any) -> None:
         if self.db:
@@ -46,25 +54,20 @@ class Journal:
             self.commit()
 
     def pieces(self, key: str) -> dict[int, Candidates]:
-        """The finished runs of a task's rows, by first row."""
-        return {start: _candidates(data) for start, data in self._rows(key)}
-
-    def samples(self, n: int) -> list[Candidates]:
-        """Up to ``n`` finished pieces, from every part of the run."""
-        rows = self._select("SELECT rowid FROM work WHERE key NOT LIKE 'value/%' ORDER BY rowid")
-        # Spaced geometrically, since the early pieces lie furthest out.
-        places = np.geomspace(1, len(rows), n).round().astype(int) - 1 if rows else []
-        query = "SELECT data FROM work WHERE rowid = ?"
-        return [_candidates(self._select(query, *rows[k])[0][0]) for k in places]
+        """The runs of rows that earlier legs filed under a key, by first row."""
+        return self.filed.get(key, {})
 
     def clear(self) -> None:
         self.unsaved = []
         if self.db:
             with self.db:
                 self.db.execute("DELETE FROM work")
+        self._load()
 
     def add(self, key: str, start: int, piece: Candidates) -> None:
-        if self.db:
+        if self.db and len(piece):
+            if key == POINTS:
+                start, self.n_points = self.n_points, self.n_points + len(piece)
             columns = piece.columns()
             table = np.empty(len(piece), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
             for name, column in columns.items():
@@ -81,6 +84,7 @@ class Journal:
         try:
             with self.db:
                 self.db.executemany("INSERT OR REPLACE INTO work VALUES (?, ?, ?)", self.unsaved)
+                self.db.execute(f"PRAGMA user_version = {FORMAT}")
             self.unsaved, self.failing = [], False
         except sqlite3.Error as error:
             if not self.failing:
@@ -99,8 +103,20 @@ class Journal:
             finally:
                 self.db.close()
 
-    def _rows(self, key: str) -> list[tuple[int, bytes]]:
-        return self._select("SELECT start, data FROM work WHERE key = ?", key)
+    def _load(self) -> None:
+        """Read what earlier legs of the run have left."""
+        self.format = self._select("PRAGMA user_version")[0][0] if self.db else FORMAT
+        self.earlier: list[Candidates] = []  # in the order in which they were finished
+        self.filed: dict[str, dict[int, Candidates]] = {}
+        query = "SELECT key, start, data FROM work WHERE key NOT LIKE 'value/%' ORDER BY rowid"
+        for key, start, data in self._select(query):
+            try:
+                self.earlier.append(piece := _candidates(data))
+            except (EOFError, TypeError, ValueError) as error:
+                raise _unusable(self.path, f"it is damaged ({error})") from error
+            self.filed.setdefault(key, {})[start] = piece
+        self.points = PointIndex([piece for piece in self.earlier if np.isnan(piece.birth[0])])
+        self.n_points = len(self.points)
 
     def _select(self, query: str, *values: Any) -> list[Any]:
         try:
@@ -110,8 +126,8 @@ class Journal:
 
 
 def _candidates(data: bytes) -> Candidates:
-    table = np.load(io.BytesIO(data), allow_pickle=False)
-    return Candidates(**{name: table[name].copy() for name in table.dtype.names})
+    table = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    return Candidates(**{name: table[name].copy() for name in table.dtype.names or ()})
 
 
 def _open(path: Path) -> sqlite3.Connection:
@@ -128,6 +144,10 @@ def _open(path: Path) -> sqlite3.Connection:
             db.execute(f"PRAGMA user_version = {FORMAT}")
             db.execute("CREATE TABLE work (key TEXT, start INT, data BLOB, UNIQUE (key, start))")
         db.commit()
+        # SQLite reads a missing end of the file as zeros.
+        pages, size = (db.execute(f"PRAGMA page_{n}").fetchone()[0] for n in ("count", "size"))
+        if path.stat().st_size < pages * size:
+            raise sqlite3.DatabaseError("it is truncated")
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a NISMO checkpoint")
         if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
@@ -138,7 +158,7 @@ def _open(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _unusable(path: Any, error: Exception) -> StorageError:
+def _unusable(path: Any, error: Exception | str) -> StorageError:
     return StorageError(
         f"Cannot use {path} as a checkpoint: {error}. It was left as it is. Give each run a "
         "path of its own."

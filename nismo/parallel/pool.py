@@ -4,14 +4,14 @@ The rows that run depend only on the tasks and the budget: a row runs if the cal
 earlier rows, plus the most that it can take, fit. Timing decides only how rows are grouped.
 """
 
-import hashlib
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,17 @@ ASSUMED_WORKERS = 64  # for an executor whose size was not given
 
 @dataclass(eq=False)
 class Order:
-    key: str
+    number: int
     task: Task
     q0: Any
     pieces: dict[int, Candidates]  # finished rows by first row, the checkpoint's included
+    prepaid: int = 0  # leading rows whose calls an earlier leg of the run has counted
     issued: int = 0  # rows before this one are finished or on their way
     running: set[int] = field(default_factory=set)
+
+    def cost_of(self, pieces: list[Candidates]) -> int:
+        prepaid = self.pieces[0].n_calls[: self.prepaid].sum() if self.prepaid else 0
+        return int(sum(piece.n_calls.sum() for piece in pieces) - prepaid)
 
     def finished(self) -> list[Candidates]:
         """The unbroken run of finished rows from the first."""
@@ -71,7 +76,10 @@ class Pool:
         self.model, self.journal = model, journal or Journal(None)
         self.max_calls, self.deadline = max_calls, time.monotonic() + max_wall_time
         self.n_calls = 0  # of the tasks collected so far
+        self.n_prepaid = 0  # the checkpoint's first points, whose calls `n_calls` already holds
+        self.on_nan: Callable[[Candidates], object] = model.refuse_nan
         self.orders: deque[Order] = deque()
+        self.numbers = count()
         self.seconds_per_call: float | None = None
         self.serial = executor is None and n_workers == 1
         self.n_workers = n_workers if executor is None or n_workers > 1 else ASSUMED_WORKERS
@@ -100,8 +108,21 @@ class Pool:
         finally:
             self.max_calls, self.deadline = limits
 
-    def submit(self, key: str, task: Task, q0: Any = None) -> None:
-        self.orders.append(Order(key, task, q0, self.journal.pieces(key)))
+    @contextmanager
+    def tolerating(self, on_nan: Callable[[Candidates], object]) -> Iterator[None]:
+        """Count a NaN as zero density, unless ``on_nan``, which is given those rows, raises."""
+        before, self.on_nan = self.on_nan, on_nan
+        try:
+            yield
+        finally:
+            self.on_nan = before
+
+    def submit(self, task: Task, q0: Any = None, label: str = "") -> None:
+        order = Order(next(self.numbers), task, q0, task.recall(self.journal, label))
+        if self.n_prepaid and (first := order.pieces.get(0)):
+            paid = self.journal.points.find(first.points) < self.n_prepaid
+            order.prepaid = order.issued = int(np.append(paid, False).argmin())
+        self.orders.append(order)
         self._prefetch()
 
     def collect(self) -> Candidates | None:
@@ -111,7 +132,7 @@ class Pool:
             while order.running and not self.out_of_time:
                 self._receive()
             parts = order.finished()
-            spent = sum(int(part.n_calls.sum()) for part in parts)
+            spent = order.cost_of(parts)
             affordable = min(self.calls_left - spent, 2**62) // order.task.cost
             stop = int(min(order.task.size, order.issued + affordable))
             if stop <= order.issued or self.out_of_time:
@@ -129,13 +150,12 @@ class Pool:
         if not len(points):
             return None
         log_q0 = np.zeros(len(points)) if log_q0 is None else log_q0
-        key = hashlib.sha256(points.tobytes() + log_q0.tobytes()).hexdigest()[:32]
-        self.submit(key, Evaluate(points, log_q0))
+        self.submit(Evaluate(points, log_q0))
         return self.collect()
 
     def evaluate_afresh(self, point: Array) -> Candidates:
         """Evaluate one point outside the checkpoint and the books."""
-        self.runner.submit(Ticket(Evaluate(point[None], np.zeros(1)), None, "", 0))
+        self.runner.submit(Ticket(Evaluate(point[None], np.zeros(1)), None, -1, 0))
         while (answer := self.runner.wait(0.2)) is None:
             pass
         return answer[1]
@@ -145,7 +165,7 @@ class Pool:
         for dropped in (order, *self.orders):
             ran = [piece for start, piece in dropped.pieces.items() if start < dropped.issued]
             if self.out_of_time:
-                self.n_calls += sum(int(piece.n_calls.sum()) for piece in ran)
+                self.n_calls += dropped.cost_of(ran)
         self.n_calls -= counted * self.out_of_time
         self.orders.clear()
 
@@ -173,34 +193,46 @@ class Pool:
             )
             order.issued = end
             order.running.add(start)
-            self.runner.submit(Ticket(order.task.part(start, end), order.q0, order.key, start))
+            self.runner.submit(Ticket(order.task.part(start, end), order.q0, order.number, start))
             if self.serial:
                 return
 
     def _job_rows(self, task: Task) -> int:
         if self.model.vectorized:
             # Splitting may cost a batched likelihood its efficiency, so split only to feed workers.
-            share, longest = task.size / max(self.n_workers - 1, 1), math.inf
+            # A job is whole batches, so that timing cannot change the rows that go together.
+            share, batch = task.size / max(self.n_workers - 1, 1), self.model.batch_size
+            seconds = (self.seconds_per_call or math.inf) * task.cost
+            longest = batch * max(LONGEST_JOB // (batch * seconds), 1)
             if self.deadline < math.inf:
-                affordable = 4 * LONGEST_JOB / (self.seconds_per_call or math.inf) / task.cost
-                return math.ceil(min(share, max(affordable, FEWEST_BATCHED)))
-        else:
-            # Walks in one job share the cost of each step; single calls are better spread thin.
-            jobs = self.n_workers * (1 if self.serial or task.cost > 1 else 2)
-            share, longest = task.size / jobs, LONGEST_JOB
+                longest = min(longest, max(4 * LONGEST_JOB / seconds, FEWEST_BATCHED))
+            return math.ceil(min(max(share, SHORTEST_JOB / seconds), longest))
+        # Walks in one job share the cost of each step; single calls are better spread thin.
+        share = task.size / (self.n_workers * (1 if self.serial or task.cost > 1 else 2))
         if self.seconds_per_call is None:
-            return math.ceil(share) if self.model.vectorized or not self.serial else 1
+            return 1 if self.serial else math.ceil(share)
         seconds = self.seconds_per_call * task.cost
-        return math.ceil(min(max(share, SHORTEST_JOB / seconds), longest / seconds))
+        return math.ceil(min(max(share, SHORTEST_JOB / seconds), LONGEST_JOB / seconds))
 
     def _receive(self) -> None:
         if answer := self.runner.wait(0.1):
             ticket, piece, seconds = answer
-            self.journal.add(ticket.key, ticket.start, piece)
             for order in self.orders:
-                if order.key == ticket.key:
+                if order.number == ticket.order:
+                    piece = self._file(order.task, ticket.start, piece)
                     order.pieces[ticket.start] = piece
                     order.running.discard(ticket.start)
                     rate = max(seconds, 1e-9) / (len(piece) * order.task.cost)
                     self.seconds_per_call = 0.7 * (self.seconds_per_call or rate) + 0.3 * rate
         self.journal.commit(when_due=True)
+
+    def _file(self, task: Task, start: int, piece: Candidates) -> Candidates:
+        """Keep a piece's values, even if a NaN among them ends the run."""
+        undefined = np.isnan(piece.height)
+        if not undefined.any():
+            self.journal.add(task.key, start, piece)
+            return piece
+        self.journal.add(task.key, start, piece[~undefined])
+        self.on_nan(piece[undefined])
+        log_likelihood, log_prior = np.fmax([piece.log_likelihood, piece.log_prior], -np.inf)
+        return replace(piece, log_likelihood=log_likelihood, log_prior=log_prior)

@@ -7,11 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from nismo.core import storage, validate
-from nismo.core.candidates import Candidates
+from nismo.core.arrays import ranks
+from nismo.core.candidates import SENTINEL, Candidates
 from nismo.core.errors import ModelError, StorageError
-from nismo.model.callable import SENTINEL, CallableModel
+from nismo.model.callable import CallableModel
 from nismo.parallel.journal import Journal
 from nismo.parallel.pool import Pool
 
@@ -37,28 +39,11 @@ def open_pool(
     generator = validate.generator(rng)
     with ExitStack() as stack:
         journal = stack.enter_context(closing(Journal(checkpoint)))
-        if checkpoint is not None:
-            _match(journal, model, settings, generator, seeded=rng is not None)
         pool = Pool(model, journal, n_workers, executor, calls, wall)
         stack.callback(pool.runner.close)
-        if not all(_same(row, pool.evaluate_afresh(row.points[0])) for row in _witnesses(journal)):
-            raise _refusal(journal, "likelihood, prior or data")
-        try:
-            yield pool, generator
-        except ModelError:
-            if journal.get("probe") is None:  # the model never worked, so its values are worthless
-                journal.clear()
-            raise
-
-
-def _witnesses(journal: Journal) -> Iterator[Candidates]:
-    """Stored points by which to know the model: its best, then low and random ones in turn."""
-    if (best := journal.get("probe")) is not None:
-        yield best
-    rng = np.random.default_rng(0)
-    for k, piece in enumerate(journal.samples(WITNESSES - 1)):
-        called = np.where(piece.n_calls > 0, piece.log_likelihood, np.inf)
-        yield piece[[called.argmin() if k % 2 else rng.integers(len(piece))]]
+        if checkpoint is not None:
+            _claim(pool, settings, generator, seeded=rng is not None)
+        yield pool, generator
 
 
 def probe(pool: Pool, seen: Candidates) -> None:
@@ -89,30 +74,53 @@ def _same(a: Candidates, b: Candidates) -> bool:
     return alike and bool(np.allclose(first, second, rtol=1e-10, atol=slack))
 
 
-def _match(
-    journal: Journal,
-    model: CallableModel,
-    settings: Mapping[str, Any],
-    generator: np.random.Generator,
-    seeded: bool,
+def _claim(
+    pool: Pool, settings: Mapping[str, Any], generator: np.random.Generator, seeded: bool
 ) -> None:
+    """Make sure that the checkpoint is this run's, and take its seed if the run has none."""
+    journal, model = pool.journal, pool.model
     shape = {"parameter names": model.parameter_names, "bounds": (model.bounds, model.periodic)}
     wanted = {name: storage.digest(value) for name, value in {**shape, **settings}.items()}
-    stored = journal.get("identity")
-    if stored is None:
-        journal.put("identity", {"settings": wanted, "rng": generator.bit_generator.state})
-        return
-    different = [name for name in wanted if wanted[name] != stored["settings"].get(name)]
-    if not seeded and stored["rng"]["bit_generator"] == "PCG64":
-        generator.bit_generator.state = stored["rng"]
-    if storage.digest(generator.bit_generator.state) != storage.digest(stored["rng"]):
-        different.append("rng")
-    if different:
-        raise _refusal(journal, " and ".join(different))
+    if (stored := journal.get("identity")) is not None:
+        known = dict(stored["settings"])
+        if journal.format == 1 and "draws" in known:
+            # Its digest is of weights that are now made otherwise. Values are found by their
+            # points, so other draws could do no harm.
+            known["draws"] = wanted.get("draws")
+        different = [name for name in wanted if wanted[name] != known.get(name)]
+        if not seeded and stored["rng"]["bit_generator"] == "PCG64":
+            generator.bit_generator.state = stored["rng"]
+        if storage.digest(generator.bit_generator.state) != storage.digest(stored["rng"]):
+            different.append("rng")
+        rows = () if different else _witnesses(journal)
+        if not all(_same(row, pool.evaluate_afresh(row.points[0])) for row in rows):
+            different.append("likelihood, prior or data")
+        if not different:
+            if known != stored["settings"]:
+                journal.put("identity", {**stored, "settings": known})
+            return
+        # Only a model that never gave a finite value leaves nothing worth keeping.
+        if any(np.isfinite(piece.log_likelihood).any() for piece in journal.earlier):
+            raise StorageError(
+                f"The checkpoint {journal.path} is from a run with different "
+                f"{' and '.join(different)}. It was left as it is. Restore what changed to "
+                "resume, or give another path to start afresh."
+            )
+        journal.clear()
+    journal.put("identity", {"settings": wanted, "rng": generator.bit_generator.state})
 
 
-def _refusal(journal: Journal, what: str) -> StorageError:
-    return StorageError(
-        f"The checkpoint {journal.path} is from a run with different {what}. It was left as it "
-        "is. Restore what changed to resume, or give another path to start afresh."
-    )
+def _witnesses(journal: Journal) -> Iterator[Candidates]:
+    """Stored points by which to know the model: its best, then others as far apart as can be."""
+    if (best := journal.get("probe")) is not None:
+        yield best
+    if journal.earlier:
+        # Spaced geometrically, since the early pieces lie furthest out.
+        places = np.unique(np.geomspace(1, len(journal.earlier), 200).round().astype(int) - 1)
+        rows = Candidates.join([journal.earlier[k][:256] for k in places])
+        rows = rows[rows.n_calls > 0] if rows.n_calls.any() else rows
+        scores = special.ndtri(ranks(rows.points, np.ones(len(rows))))
+        nearest = np.linalg.norm(scores, axis=1)
+        for _ in range(WITNESSES - 1):
+            yield rows[[k := nearest.argmax()]]
+            nearest = np.minimum(nearest, np.linalg.norm(scores - scores[k], axis=1))

@@ -7,6 +7,7 @@ from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.model.callable import CallableModel
 from nismo.morph.interface import Proposal
+from nismo.parallel.journal import POINTS, Journal
 
 
 class Task(Protocol):
@@ -18,6 +19,15 @@ class Task(Protocol):
     @property
     def cost(self) -> int:
         """The most likelihood calls that one row can take."""
+        ...
+
+    @property
+    def key(self) -> str:
+        """The name that a checkpoint files its rows under; it depends on their content alone."""
+        ...
+
+    def recall(self, journal: Journal, label: str) -> dict[int, Candidates]:
+        """The runs of its rows that a checkpoint holds, by first row."""
         ...
 
     def part(self, start: int, stop: int) -> "Job": ...
@@ -37,11 +47,16 @@ class Evaluate:
     points: Array
     log_q0: Array
     cost = 1
+    key = POINTS
     needs_q0 = False
 
     @property
     def size(self) -> int:
         return len(self.points)
+
+    def recall(self, journal: Journal, label: str) -> dict[int, Candidates]:
+        found = journal.points.runs(self.points).items()
+        return {row: run.under(self.log_q0[row : row + len(run)]) for row, run in found}
 
     def part(self, start: int, stop: int) -> "Evaluate":
         return Evaluate(self.points[start:stop], self.log_q0[start:stop])

@@ -5,48 +5,37 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
-from nismo.core.arrays import Array, normalise
+from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import NISMOWarning
 from nismo.model.callable import CallableModel
 from nismo.model.prior_mass import log_prior_mass
+from nismo.results.pareto import ParetoTail
 from nismo.results.result import Check, NISMOResult
 
 MIN_ESS = 25
+# Walks whose ends are this correlated with their starts go astray over this many nats.
+MOST_CORRELATION, FAR = 0.55, 5.0
 BETTER_Q0 = "Use nismo.evidence, which repairs q0, or give it more calls or better draws."
 
 
-def apply(
-    result: NISMOResult, model: CallableModel, held_out: Candidates | None, faithful: bool = True
-) -> NISMOResult:
-    """Attach the checks that apply, and warn of each failure.
-
-    ``faithful`` says that the held-out draws may be taken to follow the posterior.
-    """
-    found = of_run(result, held_out, faithful)
-    if result.logz > -np.inf and (mass := log_prior_mass(model, result.resample_equal(0, 16))):
+def apply(result: NISMOResult, model: CallableModel, held_out: Candidates | None) -> NISMOResult:
+    """Attach the checks that apply, and warn of each failure."""
+    found = {"effective_size": effective_size(result)}
+    if result.logz == -np.inf:
+        return attach(result, found)
+    found["weight_tail"] = weight_tail(result)
+    if held_out is not None and (held_out.log_psi > -np.inf).sum() >= 4:
+        found["draws_reached"] = draws_reached(result, held_out.log_psi[held_out.log_psi > -np.inf])
+    if not np.isnan(result.candidates.birth).all():
+        found["insertion_ranks"] = insertion_ranks(result.candidates)
+        found["walks_moved"] = walks_moved(result)
+    if mass := log_prior_mass(model, result.resample_equal(0, 16)):
         found["prior_mass"] = prior_mass(*mass)
-    if result.logz > -np.inf and np.isfinite(model.bounds).any():
+    if np.isfinite(model.bounds).any():
         found["resolution"] = resolution(result, model.bounds)
     return attach(result, found)
-
-
-def of_run(result: NISMOResult, held_out: Candidates | None, faithful: bool) -> dict[str, Check]:
-    """The checks that a better q0 could mend."""
-    found = {"effective_size": effective_size(result)}
-    if result.logz > -np.inf:
-        found["weight_tail"] = weight_tail(result)
-        if held_out is not None and (held_out.log_psi > -np.inf).sum() >= 4:
-            log_psi = held_out.log_psi[held_out.log_psi > -np.inf]
-            found["draws_reached"] = draws_reached(result, log_psi)
-            if faithful:
-                found["bridge"] = bridge(result, log_psi)
-        if not np.isnan(result.candidates.birth).all():
-            found["insertion_ranks"] = insertion_ranks(result.candidates)
-            found["walks_moved"] = walks_moved(result.candidates)
-    return found
 
 
 def attach(result: NISMOResult, found: Mapping[str, Check]) -> NISMOResult:
@@ -69,30 +58,15 @@ def effective_size(result: NISMOResult) -> Check:
     return verdict(ess >= MIN_ESS, ess, finding, remedy)
 
 
-def pareto_k(weights: Array) -> float:
-    """The shape of the weights' upper tail (Vehtari et al. 2024; Zhang & Stephens 2009)."""
-    size = int(min(len(weights) / 5, 3 * np.sqrt(len(weights))))
-    top = np.sort(np.partition(weights, -size - 1)[-size - 1 :])
-    excess = (top - top[0])[top > top[0] * (1 + 1e-9)]
-    if (n := len(excess)) < 5:
-        return -np.inf
-    excess, grid = excess / excess[-1], 30 + int(np.sqrt(n))
-    quartile = max(excess[int(n / 4 + 0.5) - 1], 1e-100)
-    b = 1 + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    k = np.log1p(-b[:, None] * excess).mean(axis=1)
-    best = normalise(n * (np.log(-b / k) - k - 1)) @ b
-    return float((n * np.log1p(-best * excess).mean() + 5) / (n + 10))
-
-
 def weight_tail(result: NISMOResult) -> Check:
-    """A heavy tail matters only if it carries weight: nearly equal weights can have any shape."""
-    weights = result.posterior_weights
-    k, largest = pareto_k(weights), weights.max()
+    tail = ParetoTail.of(result.posterior_weights)
     finding = (
-        f"The weights' tail has Pareto k = {k:.2f}; the largest is {largest:.2%} of the total."
+        f"The weights' tail has Pareto k = {tail.k:.2f}, and implies that {tail.unseen:.2%} more "
+        "lies beyond the largest."
     )
     remedy = f"q0 is too thin somewhere, so log Z may be too low. {BETTER_Q0}"
-    return verdict(k <= 0.7 or largest < max(0.02, 20 / len(weights)), k, finding, remedy)
+    heavy = tail.k > 0.7 and tail.unseen > min(1.5 * result.logzerr, 0.5)
+    return verdict(not heavy, tail.k, finding, remedy)
 
 
 def draws_reached(result: NISMOResult, log_psi: Array) -> Check:
@@ -107,24 +81,6 @@ def draws_reached(result: NISMOResult, log_psi: Array) -> Check:
     return verdict(
         share < 0.2 and (by_chance or share < 2 * result.logzerr), share, finding, remedy
     )
-
-
-def bridge(result: NISMOResult, log_psi: Array) -> Check:
-    """With ``f = Z / (Z + Psi)``, the run and the draws must agree on the posterior mean of f.
-
-    That is Meng & Wong's (1996) bridge identity; the value is the implied change in log Z.
-    """
-    weights = result.posterior_weights
-    ours = special.expit(result.logz - result.candidates.log_psi)
-    mean, theirs = weights @ ours, special.expit(result.logz - log_psi)
-    spread = max(weights @ (ours - mean) ** 2, theirs.var())
-    error = np.sqrt(spread / len(theirs) + weights**2 @ (ours - mean) ** 2) / mean
-    shift = np.log(mean / max(theirs.mean(), 1e-300))
-    finding = f"A bridge estimate from held-out draws differs by {shift:+.3f} +/- {error:.3f}."
-    remedy = f"Either the run missed mass or the draws are not from this posterior. {BETTER_Q0}"
-    # The run's own error bar covers a small shift, and a chain's draws are not independent.
-    passed = abs(1 - theirs.mean() / mean) < 5 * error + 2 * result.logzerr + 1e-6
-    return verdict(passed, shift, finding, remedy)
 
 
 def insertion_ranks(record: Candidates) -> Check:
@@ -145,10 +101,17 @@ def insertion_ranks(record: Candidates) -> Check:
     return verdict(abs(z) < 4, z, finding, "The walks are too short: raise their number of steps.")
 
 
-def walks_moved(record: Candidates) -> Check:
+def walks_moved(result: NISMOResult) -> Check:
+    assert result.history is not None
+    record, measured = result.candidates, result.history.batches.correlation
     share = np.mean(record.n_accepted[~np.isnan(record.birth)] == 0)
-    finding = f"{share:.1%} of the walks never moved."
-    return verdict(share < 0.1, share, finding, "Raise their number of steps, or fit a better q0.")
+    correlation = float(np.nanmean(measured)) if np.isfinite(measured).any() else 0.0
+    finding = (
+        f"{share:.1%} of the walks never moved, and their ends have a correlation of "
+        f"{correlation:.2f} with their starts."
+    )
+    stuck = share >= 0.1 or (correlation > MOST_CORRELATION and result.information > FAR)
+    return verdict(not stuck, share, finding, "Raise their number of steps, or fit a better q0.")
 
 
 def resolution(result: NISMOResult, bounds: Array) -> Check:
@@ -164,15 +127,18 @@ def resolution(result: NISMOResult, bounds: Array) -> Check:
     return verdict(share <= max(result.logzerr, 1e-3), share, finding, remedy)
 
 
-def explored(beta: float) -> Check:
-    finding = f"The exploration from the prior reached a likelihood exponent of {beta:.3g}."
-    remedy = "It must reach 1 to find the posterior: raise the limit on calls or time."
-    return verdict(beta == 1, beta, finding, remedy)
+def explored(beta: float, sparse: bool) -> Check:
+    few = ", with too few particles to keep every mode" * sparse
+    finding = f"The exploration reached a likelihood exponent of {beta:.3g}{few}."
+    remedy = "It needs more calls or time to find the posterior: raise the limit."
+    return verdict(beta == 1 and not sparse, beta, finding, remedy)
 
 
-def unfinished_repair(variance: float) -> Check:
-    finding = "The draws are too few or miss part of the posterior, and a limit ended the repair."
-    return verdict(False, variance, finding, "Give better draws, or allow more calls and time.")
+def repair(unfinished: str) -> Check:
+    if not unfinished:
+        return Check(True, 0.0, "A limit ended the improvement of q0, but it had settled.")
+    finding = f"A limit ended the improvement of q0 before {unfinished}."
+    return verdict(False, 1.0, finding, "Allow more calls and time, or give better draws.")
 
 
 def prior_mass(log_mass: float, error: float) -> Check:

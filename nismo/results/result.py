@@ -139,6 +139,8 @@ class NISMOResult(Record, tag="NISMOResult"):
             f"{ending} ({self.termination_reason}) after {self.n_likelihood_calls:,} likelihood "
             f"calls; effective sample size {size:,.0f}.",
         ]
+        if isinstance(self.info, Mapping) and (count := self.info.get("n_undefined")):
+            lines.append(f"{count:,} probes far from the posterior gave NaN, and counted as zero.")
         if self.reliable:
             lines.append(f"Reliable: all {len(self.checks)} checks passed.")
         else:

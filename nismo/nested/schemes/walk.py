@@ -6,10 +6,12 @@ import numpy as np
 
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates, blank
+from nismo.core.storage import digest
 from nismo.model.callable import CallableModel
 from nismo.morph import interface
 from nismo.morph.interface import Proposal
 from nismo.nested.schemes.moves import Move
+from nismo.parallel.journal import Journal
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,16 @@ class Walks:
     @property
     def cost(self) -> int:
         return self.n_steps + self.n_redraws
+
+    @property
+    def key(self) -> str:
+        return digest((self.starts.points, self.threshold, self.scale, self.cost, self.seed))[:32]
+
+    def recall(self, journal: Journal, label: str) -> dict[int, Candidates]:
+        # Format 1 filed walks under their place in the run, so theirs must prove to be the same.
+        placed = journal.pieces(label).items()
+        same = {start: piece for start, piece in placed if piece.birth[0] == self.threshold}
+        return same | journal.pieces(self.key)
 
     def part(self, start: int, stop: int) -> "Walks":
         return replace(self, rows=slice(start, stop))
@@ -84,6 +96,7 @@ class _State:
         if not len(tried):
             return tried
         trial = self.model.evaluate(points[tried], log_q0[tried])
+        self.model.refuse_nan(trial)
         above = (trial.log_psi > self.threshold).nonzero()[0]
         moved = tried[above]
         self.columns["n_calls"][tried] += trial.n_calls

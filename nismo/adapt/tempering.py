@@ -5,21 +5,29 @@ and proposes its replacements, so that a good fit renews it in one or two calls 
 has only to find the mass: the estimate is made afterwards, with a frozen q0.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nismo.core.arrays import Array, effective_size, log_sum_exp, normalise, systematic
+from nismo.adapt.archive import Batch, Population
+from nismo.adapt.cube import Prior
+from nismo.adapt.run import Run
+from nismo.core.arrays import (
+    Array,
+    effective_size,
+    log_sum_exp,
+    next_temperature,
+    normalise,
+    systematic,
+)
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
-from nismo.core.progress import Progress, Reporter
+from nismo.core.progress import Progress
 from nismo.morph.density import Density
 from nismo.morph.interface import Proposal
-from nismo.morph.layered import Layers
 from nismo.morph.training import MIN_DISTINCT, Sample, condense, split
 from nismo.nested.loop import FRUITLESS_DRAWS
 from nismo.nested.schemes.moves import DifferentialEvolution, Independent, Move, Slide
-from nismo.parallel.pool import Pool
 from nismo.parallel.session import probe
 
 KEPT = 0.35  # the share of its effective size that the population keeps at each step
@@ -27,8 +35,11 @@ RENEWED = 0.75  # the share of particles to replace at each step
 POOR_RATE = 0.35  # of accepted Morph proposals, below which a better fit is sought
 LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
 STAND_IN = -1e6  # a constant log likelihood below this is taken to mean "excluded"
+MOST_UNDEFINED = 0.25  # a larger share of the prior that gives NaN may well hold the posterior
+FEWEST_PARTICLES = 200  # that can be trusted to keep a mode
 MAX_STEPS = 400
-MOST_STAGES = 20
+LOWEST = -1e150  # a log likelihood whose square is still finite
+MOST_STAGES = 6  # whose Morphs and draws join the archive
 MAX_FIRST_DRAWS = 1_000_000
 
 
@@ -36,34 +47,33 @@ class NothingFound(ModelError):
     """Too few of the reference's draws have a positive likelihood."""
 
 
-@dataclass(eq=False)
-class Exploration:
-    pool: Pool
-    reference: Proposal
-    layers: Layers
-    rng: np.random.Generator
-    report: Reporter
-    beta: float = 0.0
-    logz: float = 0.0
-    scale: float = 0.7  # of the local moves
-    curved: bool = False  # whether a thorough fit has proved much better than a quick one
-    n_modes: int = 1
-    morph: Density = field(init=False)
-    notable: list[Candidates] = field(default_factory=list)  # starting points for the search
+class Tempering:
+    """Takes a population on from wherever it has come to."""
 
-    stages: list[tuple[Density, Candidates]] = field(default_factory=list)  # Morphs and their draws
+    morph: Density
 
-    def __post_init__(self) -> None:
+    def __init__(self, run: Run, start: Population) -> None:
+        self.pool, self.layers, self.rng, self.report = run.pool, run.layers, run.rng, run.report
+        self.start, self.beta, self.logz = start, start.beta, start.logz
+        self.reference: Proposal = start.reference or Prior(run.pool.model)
+        # With draws to show where the mass is, a NaN anywhere else does not matter.
+        self.undefined = run.undefined if run.pool.n_calls == 0 else []
         self.budget = self.pool.calls_left
+        self.scale = 0.7  # of the local moves
+        self.curved = False  # whether a thorough fit has proved much better than a quick one
+        self.n_modes = 1
+        self.noted: list[Candidates] = []  # starting points for the search
+        self.stages: list[Batch] = []  # each step's Morph, with its first draws
 
     @property
     def size(self) -> int:
         wanted = 700 + 50 * min(self.reference.ndim, 100) + 100 * min(self.n_modes - 1, 30)
-        return int(min(wanted, max(self.budget / 25, 50)))
+        affordable = max(self.budget / 25, min(self.budget / 8, FEWEST_PARTICLES), 50)
+        return int(min(wanted, affordable))
 
-    def run(self) -> Sample:
-        """Posterior draws. If ``beta`` is then below one, a limit cut the exploration short."""
-        rounds, settled = [self._first()], True
+    def run(self) -> tuple[Sample, Population, list[Batch]]:
+        """The last draws, how far they have come, and what the archive should know of the way."""
+        rounds, settled = [self.start.particles or self._first()], True
         for step in range(MAX_STEPS):
             if len(rounds) == LAST_ROUNDS or not self._can_afford():
                 break
@@ -78,8 +88,28 @@ class Exploration:
             rounds = [*rounds, new] if keep and settled else [new]
             update = Progress("exploration", step + 1, self.pool.n_calls, self.logz, np.nan)
             self.report(lambda update=update: update)  # type: ignore[misc]
-        points = self.rng.permutation(Candidates.join(rounds).points)
-        return condense(points, np.ones(len(points)))
+        particles, finished = Candidates.join(rounds), len(rounds) == LAST_ROUNDS
+        sparse = self.size < FEWEST_PARTICLES
+        end = Population(self.start.reference, particles, self.beta, self.logz, finished, sparse)
+        points = self.rng.permutation(particles.points)
+        return condense(points, np.ones(len(points))), end, self._batches(particles)
+
+    def _batches(self, particles: Candidates) -> list[Batch]:
+        """Earlier, broader Morphs can show mass that is spread too thinly for the last one."""
+        shares = [log_sum_exp(b.points.log_psi) - np.log(len(b.points)) for b in self.stages]
+        near = [b for b, share in zip(self.stages, shares, strict=True) if share > self.logz - 5]
+        kept = near[:: -(-len(near) // MOST_STAGES) or 1]
+        noted = [Batch("noted", Candidates.join(self.noted))] if self.noted else []
+        distinct = np.unique(particles.points, axis=0, return_index=True)[1]
+        return [*kept, *noted, Batch("population", particles[np.sort(distinct)])]
+
+    def _evaluate(self, points: Array) -> Candidates | None:
+        """With a Psi that keeps its slope however low the likelihood is."""
+        found = self.pool.evaluate(points, np.maximum(self.reference.log_prob(points), -1e300))
+        if found is None:
+            return None
+        log_psi = np.where(found.height > LOWEST, found.height - found.log_q0, -np.inf)
+        return replace(found, log_psi=log_psi)
 
     def _can_afford(self) -> bool:
         return self.pool.calls_left >= self.size and not self.pool.out_of_time
@@ -90,12 +120,14 @@ class Exploration:
         drawn = found = 0
         while found < self.size / 2 and drawn < MAX_FIRST_DRAWS:
             points = self.reference.sample(max(3 * self.size, drawn // 2), self.rng)
-            if (batch := self.pool.evaluate(points, self.reference.log_prob(points))) is None:
+            if (batch := self._evaluate(points)) is None:
                 break
+            if sum(map(len, self.undefined)) > MOST_UNDEFINED * (drawn + len(batch)):
+                self.pool.model.refuse_nan(self.undefined[0])
             real = batch[batch.log_psi > -np.inf]
             floor = real.log_likelihood == real.log_likelihood.min(initial=STAND_IN)
             parts.append(real[~floor] if floor.sum() > 1 else real)
-            if not found and self.pool.n_calls <= drawn + len(batch):  # the run's first values
+            if not found and self.start.reference is None:
                 probe(self.pool, batch)
             drawn, found = drawn + len(batch), found + len(parts[-1])
             if not found and drawn >= 10 * FRUITLESS_DRAWS:
@@ -107,12 +139,12 @@ class Exploration:
                 "and time, narrow the prior, or give posterior draws."
             )
         self.logz, first = float(np.log(found / drawn)), Candidates.join(parts)
-        self.notable.append(first[np.argsort(first.log_psi)[-self.size :]])
+        self.noted.append(first[np.argsort(first.log_psi)[-self.size :]])
         return first
 
     def _cool(self, log_psi: Array) -> Array:
-        """Raise beta as far as the population can bear; return its new weights."""
-        rise = self._bearable(log_psi, 1 - self.beta)
+        """Raise beta as far as the population allows; return its new weights."""
+        rise = next_temperature(log_psi, 1 - self.beta, self._kept(log_psi))
         self.beta = 1.0 if rise == 1 - self.beta else self.beta + rise
         self.logz += float(log_sum_exp(rise * log_psi) - np.log(len(log_psi)))
         return normalise(rise * log_psi)
@@ -120,26 +152,15 @@ class Exploration:
     def _hasten(self, particles: Candidates) -> Array:
         """Weights that carry a lagging population from its own Morph towards the target."""
         lag = self._lag(particles)
-        return normalise(self._bearable(lag, 1.0) * lag)
+        return normalise(next_temperature(lag, 1.0, self._kept(lag)) * lag)
 
     def _lag(self, particles: Candidates) -> Array:
         """The log of the present target over the Morph."""
         target = particles.log_q0 + self.beta * particles.log_psi
         return target - self.morph.log_prob(particles.points)
 
-    def _bearable(self, log_weights: Array, most: float) -> float:
-        """The largest power of the weights that leaves enough of an effective population."""
-        wanted = KEPT * min(len(log_weights), 1.5 * self.size)
-        if effective_size(normalise(most * log_weights)) >= wanted:
-            return most
-        low, high = -80.0, float(np.log(most))
-        while high - low > 0.01:
-            middle = (low + high) / 2
-            if effective_size(normalise(np.exp(middle) * log_weights)) >= wanted:
-                low = middle
-            else:
-                high = middle
-        return float(np.exp(low))
+    def _kept(self, log_weights: Array) -> float:
+        return KEPT * min(len(log_weights), 1.5 * self.size)
 
     def _fit(self, points: Array, weights: Array, thorough: bool) -> None:
         order = self.rng.permutation(len(points))
@@ -148,7 +169,7 @@ class Exploration:
         self.n_modes = len(morph.weights)
         if self.n_modes > 1:  # a mode that chance has thinned must still be proposed, and widely
             weights = normalise(0.6 * np.log(morph.weights))
-            morph = Density(morph.components, weights, max(morph.tail, 0.15))
+            morph = Density(morph.components, weights, np.maximum(morph.tail, 0.15))
         self.morph = morph
 
     def _renew(self, old: Candidates, weights: Array, thorough: bool) -> Candidates:
@@ -196,15 +217,15 @@ class Exploration:
         """One Metropolis-Hastings step of every particle."""
         points, log_hastings = move(particles.points, self.rng)
         allowance = self.rng.standard_exponential(len(points))
-        trial = self.pool.evaluate(points, np.maximum(self.reference.log_prob(points), -1e300))
+        trial = self._evaluate(points)
         if trial is None or len(trial) < len(points):
             return particles, np.zeros(len(points), bool)
         rise = trial.log_q0 - particles.log_q0 + self.beta * (trial.log_psi - particles.log_psi)
         moved = rise + log_hastings > -allowance
-        if isinstance(move, Independent) and not any(m is self.morph for m, _ in self.stages[-1:]):
-            drawn = replace(trial, log_psi=trial.log_posterior - self.morph.log_prob(points))
-            self.stages = [*self.stages[-MOST_STAGES:], (self.morph, drawn)]
-            self.notable.append(drawn[np.argsort(drawn.log_psi)[-16:]])
+        if isinstance(move, Independent) and not any(b.density is self.morph for b in self.stages):
+            drawn = trial.under(self.morph.log_prob(points))
+            self.stages.append(Batch("stage", drawn, self.morph))
+            self.noted.append(drawn[np.argsort(drawn.log_psi)[-16:]])
         rows = np.arange(len(points))
         return Candidates.join([particles, trial])[rows + moved * len(points)], moved
 

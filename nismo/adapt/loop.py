@@ -1,0 +1,60 @@
+"""The adaptive loop. Good draws, poor draws and no draws all take this one path."""
+
+import math
+from dataclasses import replace
+
+from nismo.adapt import planning
+from nismo.adapt.archive import Archive, Round
+from nismo.adapt.fitting import refit
+from nismo.adapt.mixing import mixed
+from nismo.adapt.restart import restarted
+from nismo.adapt.run import Run
+from nismo.adapt.scouts import SCOUTS
+from nismo.adapt.undefined import refuse_near_mass
+from nismo.core.progress import Progress
+
+
+def adapt(run: Run, archive: Archive) -> Archive:
+    """Improve q0 until another round would cost more calls than it saves."""
+    while planning.another_round_pays(run, archive):
+        run.begin(stage=len(archive.rounds) + 1)
+        with run.pool.tolerating(run.undefined.append):
+            archive = _round(run, archive)
+        refuse_near_mass(run.pool.model, archive, run.undefined)
+        archive = _saved(run, archive)
+    return archive
+
+
+def _round(run: Run, archive: Archive) -> Archive:
+    archive = restarted(run, archive)  # by tempering, if too few of its points count
+    if size := planning.round_size(run, archive):
+        archive = archive.plus(run.draw("q0", archive.rounds[-1].q0, run.afford(size, 0.6)))
+    fit, archive = refit(run, archive)
+    pilot = run.afford(planning.pilot_size(run, archive), 0.4)
+    archive = archive.plus(run.draw("pilot", fit, pilot))
+    for name, scout in SCOUTS.items():
+        before = run.pool.n_calls
+        archive = archive.plus(scout(run, archive, fit))
+        spent = archive.spent.get(name, 0) + run.pool.n_calls - before
+        archive = replace(archive, spent={**archive.spent, name: spent})
+    outcome = Round(*mixed(run, archive, fit), len(archive.batches), _limit_met(run))
+    return replace(archive, rounds=(*archive.rounds, outcome))
+
+
+def _limit_met(run: Run) -> float:
+    if run.pool.out_of_time:
+        return 0.0
+    return run.limit if run.cut_short else math.inf
+
+
+def _saved(run: Run, archive: Archive) -> Archive:
+    pool, now = run.pool, archive.rounds[-1].forecast
+    archive = replace(
+        archive,
+        n_calls=pool.n_calls,
+        n_points=pool.journal.n_points,
+        n_undefined=archive.n_undefined + sum(map(len, run.undefined)),
+    )
+    pool.journal.put("archive", archive)
+    run.report(lambda: Progress("pilots", len(archive.rounds), pool.n_calls, now.logz, now.logzerr))
+    return archive

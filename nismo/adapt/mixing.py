@@ -1,0 +1,97 @@
+"""Make q0: the latest fit, and a defensive share of whatever else has proposed points."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nismo.adapt.archive import Archive
+from nismo.adapt.forecast import TAIL, Forecast
+from nismo.adapt.run import Run
+from nismo.adapt.scouts import necks
+from nismo.adapt.weighing import Weighed, distinct
+from nismo.core.arrays import Array
+from nismo.morph.density import Density
+
+STEPS, NEWTON_STEPS = 15, 5
+NEGLIGIBLE = 1e-4  # a share for which a component is not worth its cost in every `log_prob`
+# What no pilot has met is guarded by a share of the scouts' densities. Where q0 was right, a share
+# costs about as much variance, so it is kept to a part of the variance that there is anyway.
+GUARD_PER_VARIANCE = 0.15
+GUARD_CALLS = 250  # and to what this many more draws make up for
+LEAST_GUARD, MOST_GUARD = 2.0**-11, 0.15
+
+
+def mixed(run: Run, archive: Archive, fit: Density) -> tuple[Density, Forecast]:
+    """The mixture with the least variance that the archive can show, and its forecast."""
+    if (weighed := run.weigher.weigh(archive.batches)) is None:
+        return fit, Forecast(-np.inf, np.inf, np.inf, TAIL**2, np.empty(0), np.empty(0))
+    recent = [batch for batch in archive.recent if batch.density is not None]
+    offered = [fit, *(r.q0 for r in archive.rounds[-1:]), *(b.density for b in recent if b.density)]
+    components = distinct(offered)
+    place = {component.key: k for k, component in enumerate(components)}
+
+    def shares_of(densities: list[Density]) -> Array:
+        shares = np.zeros((len(components), 2))
+        for density in densities:
+            np.add.at(shares, [place[c.key] for c in density.components], density.shares)
+        return shares / shares.sum()
+
+    start = 0.7 * shares_of([fit]) + 0.3 * shares_of(offered)
+    best = _least_variance(weighed.parts(components), weighed.mass, start)
+    best *= (best.sum(axis=1) > NEGLIGIBLE)[:, None]
+    variance = weighed.forecast(Density.of(components, best)).variance
+    guard = np.clip(
+        GUARD_PER_VARIANCE * variance + GUARD_CALLS * run.target**2, LEAST_GUARD, MOST_GUARD
+    )
+    guards = [b.density for b in recent if b.density and b.source in ("edges", "wider")]
+    guarded = (1 - guard) * best / best.sum() + guard * shares_of(
+        guards or [replace(fit, tail=1.0)]
+    )
+    q0 = Density.of(components, guarded)
+    return q0, replace(_forecast(run, archive, weighed, q0), lacking=weighed.lacking(fit, q0))
+
+
+def _least_variance(parts: Array, mass: Array, shares: Array) -> Array:
+    """Minimise the sum of ``(mass - q)**2 / q`` over the mixture's shares, which is convex."""
+    parts, shape, shares = parts.reshape(-1, len(mass)), shares.shape, shares.ravel()
+    # One notional point at which all is well keeps a part that no point has met at its share.
+    slack = 1e-3 * parts.sum(axis=1).mean() / len(mass) + 1e-100
+    # Each part integrates to one, and mass of its own that no point has met is wasted.
+    seen = np.maximum(parts.sum(axis=1), np.tile([0.7, 1.0], shape[0])) + slack
+    for _ in range(STEPS):
+        wanted = parts @ np.minimum(mass / (shares @ parts + 1e-300), 1e50) ** 2 + slack
+        shares = shares * np.clip(wanted / seen, 1e-2, 1e2) ** 0.5
+        shares /= shares.sum()
+    return _polished(parts, mass, seen - slack, shares).reshape(shape)
+
+
+def _polished(parts: Array, mass: Array, seen: Array, shares: Array) -> Array:
+    """Newton's method, since those steps crawl among parts that are nearly the same."""
+    from scipy import optimize
+
+    def loss(shares: Array) -> float:
+        return float(mass @ (mass / (shares @ parts + 1e-300)) + seen @ shares)
+
+    for _ in range(NEWTON_STEPS):
+        q = shares @ parts + 1e-300
+        ratio = np.minimum(mass / q, 1e30)
+        scaled = parts * (ratio * np.sqrt(2 / q))
+        hessian, gradient = scaled @ scaled.T, seen - parts @ ratio**2
+        scale = np.sqrt(np.diag(hessian) + 1e-3)
+        root = np.linalg.cholesky(hessian / np.outer(scale, scale) + 1e-7 * np.eye(len(scale))).T
+        aim = root @ (shares * scale) - np.linalg.solve(root.T, gradient / scale)
+        step = optimize.lsq_linear(root, aim, (0, np.inf), "bvls").x / scale - shares
+        # No share falls to zero at once: a point that it alone covers may be all that shows it.
+        shares = min((shares + length * step for length in (0, 0.3, 0.9)), key=loss)
+    return shares / shares.sum()
+
+
+def _forecast(run: Run, archive: Archive, weighed: Weighed, q0: Density) -> Forecast:
+    """A fit flatters the points that it was made from, so those drawn since then count too."""
+    forecast, pilots = weighed.forecast(q0), archive.made_by("pilot")
+    forecast = replace(forecast, unreached=necks.unreached(archive.recent, forecast.logz))
+    since = archive.batches[archive.batches.index(pilots[-1]) :] if pilots else ()
+    if (fresh := run.weigher.weigh(since)) is None:
+        return forecast
+    bulk = fresh.forecast(q0).bulk_variance
+    return replace(forecast, bulk_variance=max(forecast.bulk_variance, bulk))

@@ -1,0 +1,108 @@
+"""Decide whether another round would save more calls than it costs, and how large it should be."""
+
+import math
+
+import numpy as np
+
+from nismo.adapt.archive import Archive
+from nismo.adapt.forecast import BIAS_WEIGHT, Forecast
+from nismo.adapt.run import Run
+from nismo.morph.refine import n_parameters
+
+MARGIN = 1.7  # on the last stage's size, since pilots more often miss large weights than meet them
+MOST_DRAWS = 2_000_000  # in the last stage, when the user sets no limit
+MOST_ROUNDS = 16
+LEAST_PILOT, LARGEST_PILOT = 256, 2_000
+SETTLING_ROUNDS = 4  # that are made whatever they cost
+LARGEST_ROUND = 6_000
+HOPED_FOR = 0.25  # the share of the variance that a round leaves, until one has been seen
+LEAST_HOPED_FOR = 0.85  # and until several have failed, since one round's outcome is noisy
+
+
+def draws_needed(run: Run, archive: Archive) -> float:
+    """The size that the last stage would have if q0 were frozen now; zero before any round."""
+    if not archive.rounds:
+        return 0.0
+    wanted = archive.rounds[-1].forecast.draws_for(run.target / math.sqrt(MARGIN))
+    return min(wanted, run.limit - run.pool.n_calls, MOST_DRAWS)
+
+
+def round_size(run: Run, archive: Archive) -> float:
+    """New values for the next fit: a quarter of the last stage, reached by doubling."""
+    fit = next((b.density for b in archive.made_by("pilot")[::-1]), None)
+    if fit is None or archive.footprint is None:
+        return 0
+    least = max(250, 2 * min(n_parameters(fit), 40 * fit.ndim))
+    most = min(2 * least * 2 ** len(archive.rounds), LARGEST_ROUND)
+    return min(max(draws_needed(run, archive) / 4, least), most)
+
+
+def pilot_size(run: Run, archive: Archive) -> float:
+    return float(np.clip(round_size(run, archive) / 5, LEAST_PILOT, LARGEST_PILOT))
+
+
+def cut_short_earlier(run: Run, archive: Archive) -> bool:
+    """Whether the last round met a limit that has since been lifted."""
+    return archive.rounds[-1].limit < run.limit
+
+
+def is_unsettled(forecast: Forecast, target: float) -> bool:
+    """Whether there is mass that the fit cannot reach, or that only a scout's density covers.
+
+    No number of draws makes up for the first, and the second may hide weights that no pilot met.
+    """
+    doubtful = max(BIAS_WEIGHT * forecast.unreached, forecast.lacking / 4)
+    return doubtful > max(target / 2, 1e-3)
+
+
+def worth_improving(run: Run, archive: Archive) -> bool:
+    """Whether a round would pay for itself, if there are calls and time for it."""
+    unsettled = [is_unsettled(r.forecast, run.target) for r in archive.rounds]
+    if unsettled[-1] and sum(unsettled) <= SETTLING_ROUNDS:
+        return True
+    cost = round_size(run, archive) + 2 * pilot_size(run, archive)
+    return (1 - _variance_left(archive)) * draws_needed(run, archive) > cost
+
+
+def another_round_pays(run: Run, archive: Archive) -> bool:
+    if not archive.rounds:
+        return True
+    if run.pool.out_of_time or run.pool.calls_left < 3 * LEAST_PILOT:
+        return False
+    if cut_short_earlier(run, archive):
+        return True
+    return len(archive.rounds) < MOST_ROUNDS and worth_improving(run, archive)
+
+
+def _variance_left(archive: Archive) -> float:
+    """The share of the variance that the next round should leave, going by the last two."""
+    *earlier, now = (r.forecast for r in archive.rounds[-3:])
+    if not earlier or found_more_mass(archive):
+        return HOPED_FOR
+    ratios = [_gain(before, now) ** (1 / k) for k, before in enumerate(earlier[::-1], 1)]
+    # Each round gains less than the one before.
+    left = float(np.clip(np.mean(ratios) ** 0.7, HOPED_FOR, 1))
+    return left if has_stalled(archive) else min(left, LEAST_HOPED_FOR)
+
+
+def _gain(before: Forecast, now: Forecast) -> float:
+    """The ratio of two variances, steadied by that of the divergences."""
+    ratio = (now.variance + 1e-9) / (before.variance + 1e-9)
+    if before.divergence < math.inf:
+        ratio = ratio ** (1 / 3) * ((now.divergence + 1e-9) / (before.divergence + 1e-9)) ** (2 / 3)
+    return ratio
+
+
+def has_stalled(archive: Archive, rounds: int = 3) -> bool:
+    """Whether the last few rounds, since any new draws, have failed to better those before them."""
+    variances = [r.forecast.variance for r in archive.rounds[archive.first_round :]]
+    stuck = len(variances) > rounds and min(variances[-rounds:]) > 0.7 * min(variances[:-rounds])
+    return stuck and not found_more_mass(archive)
+
+
+def found_more_mass(archive: Archive) -> bool:
+    """Whether the last round raised log Z by more than the errors allow."""
+    if len(archive.rounds) < 2:
+        return False
+    before, now = (r.forecast for r in archive.rounds[-2:])
+    return now.logz > before.logz + 3 * math.hypot(before.logzerr, now.logzerr) + 0.01

@@ -1,0 +1,20 @@
+"""Scouts look for mass that a fit lacks. Each takes the archive and the fit, and returns points.
+
+A new one is one file and one line here.
+"""
+
+from collections.abc import Callable
+
+from nismo.adapt.archive import Archive, Batch
+from nismo.adapt.run import Run
+from nismo.adapt.scouts import curvature, draws, edges, necks, search, wider
+from nismo.morph.density import Density
+
+SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
+    "draws": draws.scout,
+    "edges": edges.scout,
+    "necks": necks.scout,
+    "wider": wider.scout,
+    "curvature": curvature.scout,
+    "search": search.scout,
+}

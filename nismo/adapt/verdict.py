@@ -1,0 +1,52 @@
+"""What the archive says of a result: how q0 came about, and whether that can be trusted."""
+
+import math
+from typing import Any
+
+from nismo.adapt import planning
+from nismo.adapt.archive import Archive
+from nismo.adapt.run import Run
+from nismo.adapt.scouts import search
+from nismo.results import checks
+from nismo.results.result import Check
+
+REPAIRED = 0.02  # the share of the posterior that a first fit must lack to count as repaired
+STILL_LACKING = 0.05  # nats, from which there may be more beyond what the scouts found
+FEW_DRAWS = 150  # below which a hundredth of the mass may lie past them
+POOR_FROM_FEW = 0.3  # a variance of Psi / Z that shows it
+
+
+def described(run: Run, archive: Archive) -> dict[str, Any]:
+    pilots, weighed = archive.made_by("pilot"), run.weigher.weigh(archive.batches)
+    first = pilots[0].density if pilots else None
+    lacked = weighed.forecast(first).tail_mass.sum() if weighed and first else 0.0
+    return {
+        "rounds": len(archive.rounds),
+        "modes_found": search.peaks_found(archive),
+        "repaired": bool(lacked > REPAIRED),
+        "full_search": search.was_full(archive),
+    }
+
+
+def of_adaptation(run: Run, archive: Archive) -> dict[str, Check]:
+    found = {}
+    ended_by_limit = archive.rounds[-1].limit < math.inf or planning.worth_improving(run, archive)
+    if (population := archive.population) is not None:
+        found["explored"] = checks.explored(population.beta, population.sparse)
+    if archive.made_by("draws") and ended_by_limit:
+        found["repair"] = checks.repair(_unsettled(archive))
+    return found
+
+
+def _unsettled(archive: Archive) -> str:
+    """Why the pilots may not have seen all of the posterior; empty if they should have."""
+    assert archive.draws is not None
+    last = archive.rounds[-1]
+    n_probes = sum(len(batch.points) for batch in archive.made_by("edges"))
+    if n_probes < 4 * (last.q0.ndim + 1):
+        return "the edges of the draws had been probed"
+    if last.forecast.lacking > STILL_LACKING or planning.found_more_mass(archive):
+        return "the fit had taken in the mass that the draws missed"
+    if archive.draws.size < FEW_DRAWS and last.forecast.variance > POOR_FROM_FEW:
+        return "it had made up for so few draws"
+    return ""
