@@ -28,14 +28,19 @@ def warp3(bench, problem, calls=20_000, seeds=20):
     return rms([run["miss"] for run in runs])
 
 
-def equal_calls(bench, problems=None):
-    rows, ratios = [], []
-    for problem in problems or bench.given:
+def equal_calls(bench, problems=None, further=()):
+    """The ``further`` problems are listed after the geometric mean, and are not in it."""
+
+    def row(problem):
         ours, theirs = budgeted(bench, problem), warp3(bench, problem)
         ratios.append(theirs / rms(ours["miss"]))
         errors = f"{theirs:.2g}", f"{rms(ours['miss']):.2g}", f"{ratios[-1]:.1f}"
-        rows.append([problem.name, *errors, f"{np.mean(np.abs(ours['sigma']) < 2):.0%}"])
+        return [problem.name, *errors, f"{np.mean(np.abs(ours['sigma']) < 2):.0%}"]
+
+    ratios = []
+    rows = [row(problem) for problem in problems or bench.given]
     rows.append(["**geometric mean**", "", "", f"**{geometric_mean(ratios):.1f}**", ""])
+    rows += map(row, further)
     return table(["Problem", "Warp-III", "NISMO", "Ratio", "Within 2 sigma"], rows)
 
 
@@ -47,12 +52,13 @@ def trust_table(runs):
     first = next(iter(runs.values()))
     runs["**all**"] = {key: np.concatenate([r[key] for r in runs.values()]) for key in first}
     return table(
-        ["Problem", *TRUST, "Median calls", "Own seconds"],
-        [
-            [name, *trust(r), f"{np.median(r['calls']):,.0f}", f"{np.median(r['own_seconds']):.2f}"]
-            for name, r in runs.items()
-        ],
+        ["Problem", *TRUST, "On target", "Median calls", "Own seconds"],
+        [[name, *trust(r), f"{r['success'].mean():.0%}", *cost(r)] for name, r in runs.items()],
     )
+
+
+def cost(runs):
+    return f"{np.median(runs['calls']):,.0f}", f"{np.median(runs['own_seconds']):.2f}"
 
 
 def trust(runs):
@@ -66,7 +72,8 @@ def trust(runs):
 
 
 def unseen(bench):
-    return equal_calls(bench, bench.unseen) + "\n\n" + calibration(bench, bench.unseen)
+    first_six, added = bench.unseen[:6], bench.unseen[6:]
+    return equal_calls(bench, first_six, added) + "\n\n" + calibration(bench, bench.unseen)
 
 
 def calibration_plot(bench):

@@ -68,14 +68,17 @@ def outcome(problem, seed, run):
         inside += time.process_time() - start
         return values
 
-    model = nismo.CallableModel(
-        parameter_names=problem.parameter_names,
-        log_likelihood_fn=likelihood,
-        log_prior_fn=problem.log_prior,
-        bounds=problem.bounds,
-        periodic=problem.periodic,
-        prior_transform=problem.prior_transform,
-    )
+    if problem.log_prior is None:
+        model = nismo.CallableModel.from_log_density(likelihood, problem.ndim)
+    else:
+        model = nismo.CallableModel(
+            parameter_names=problem.parameter_names,
+            log_likelihood_fn=likelihood,
+            log_prior_fn=problem.log_prior,
+            bounds=problem.bounds,
+            periodic=problem.periodic,
+            prior_transform=problem.prior_transform,
+        )
     draws, start = problem.draws(4000, np.random.default_rng(seed)), time.process_time()
     result = run(model, draws, seed)
     seconds = time.process_time() - start

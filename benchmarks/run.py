@@ -16,6 +16,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 import accuracy
 import from_prior
 import interfaces
+import necks
 import schemes
 import workers
 from harness import DOCS, HERE, Bench
@@ -27,6 +28,7 @@ SECTIONS = {
     "calls-plot": accuracy.calls_plot,
     "calibration": accuracy.calibration,
     "calibration-plot": accuracy.calibration_plot,
+    "necks": necks.table,
     "unseen": accuracy.unseen,
     "large": interfaces.large,
     "prior-peers": from_prior.against_peers,

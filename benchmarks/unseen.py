@@ -1,4 +1,4 @@
-"""Problems that played no part in choosing the method or its constants. All have exact draws."""
+"""Further problems, of kinds that the 19 lack. All but the last have exact draws."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

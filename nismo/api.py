@@ -26,8 +26,8 @@ def evidence(
 ) -> NISMOResult:
     """The evidence of a model, from its posterior draws or from its prior.
 
-    It fits a Morph, improves it with pilot calls where that pays, freezes it, and samples until
-    the error reaches ``logzerr``. Only calls made after the freeze enter the estimate.
+    It fits a Morph, improves it with pilot calls while that pays, freezes it, and makes as many
+    draws as the pilots say that ``logzerr`` needs. Only those draws enter the estimate.
 
     Parameters
     ----------
@@ -39,7 +39,7 @@ def evidence(
     weights
         One weight a draw.
     logzerr
-        The standard error of log Z to reach.
+        The standard error of log Z to aim below. ``success`` says whether it was reached.
     max_likelihood_calls
         A hard limit on all calls, pilots and checks included. Without it the last stage ends
         after two million, or sooner if ``logzerr`` is plainly out of reach.

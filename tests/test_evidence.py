@@ -19,6 +19,7 @@ from cases import (
 )
 
 import nismo
+from nismo.adapt import last_stage
 from nismo.morph import conditional
 from nismo.parallel import pool
 
@@ -231,3 +232,29 @@ def test_a_time_limit_ends_a_fit(monkeypatch):
     result = nismo.evidence(case.model, case.draws(), logzerr=0.1, max_wall_time=10, rng=0)
     assert 5 <= clock[0] <= 7
     assert abs(case.sigma(result)) < 4
+
+
+@pytest.mark.parametrize(("seen", "unseen"), [(0.01, 0.1), (0.1, 0.01)])
+def test_a_peak_of_another_width_at_the_same_place(seen, unseen):
+    case = boxed(
+        lambda x: np.logaddexp(*(log_normal(x, 0, sd).sum(1) for sd in (seen, unseen))) - np.log(2),
+        lambda n, rng: rng.normal(0, seen, (n, 6)),
+        [(-1, 1)] * 6,
+    ).but(prior_transform=None)
+    case.check(nismo.evidence(case.model, case.draws(), rng=0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nan_at_a_distant_bound_is_far_from_the_mass(seed):
+    case = bananas()
+    good = case.model.log_likelihood_fn
+    case = case.but(log_likelihood_fn=lambda x: np.where(good(x) < -1000, np.nan, good(x)))
+    case.check(nismo.evidence(case.model, case.draws(), rng=seed))
+
+
+def test_walks_take_over_with_a_size_from_a_pilot_pass(monkeypatch):
+    monkeypatch.setattr(last_stage, "HOPELESS", -1)
+    case = funnel(3)
+    case.check(result := nismo.evidence(case.model, case.draws(), rng=0))
+    assert result.metadata["settings"]["proposal_scheme"] == "en-rwalk"
+    assert result.nested.n_live > 200

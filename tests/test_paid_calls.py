@@ -2,7 +2,7 @@
 
 import gzip
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from cases import Counted, Normal, bananas, boxed, fingerprint, gaussian, log_no
 
 import nismo
 from nismo import NISMOSampler
+from nismo.adapt import last_stage
 from nismo.parallel.journal import Journal
 from nismo.parallel.session import PROBE_CALLS, WITNESSES
 
@@ -132,3 +133,30 @@ def test_the_walks_of_format_1_are_replayed(tmp_path):
     result = sampler.run(dlogz=0.1)
     assert (result.logz, result.n_likelihood_calls) == (pytest.approx(-2.9692121087), 9108)
     assert counted.n <= WITNESSES
+
+
+def test_a_leg_that_runs_out_of_time_loses_nothing_of_an_interrupted_one(tmp_path):
+    whole, path = leg(None)[1], tmp_path / "run.db"
+    with pytest.raises(KeyboardInterrupt):
+        leg(path, likelihood=(first := Counted(GOOD, 0.6 * whole)))
+    with suppress(nismo.ModelError):  # on a slow machine there is no time even to start
+        leg(path, max_wall_time=0.05)
+    stored = n_stored(path)
+    result, more = leg(path)
+    assert more < whole - 0.9 * first.n
+    assert result.n_likelihood_calls == pytest.approx(stored + more, rel=0.02)
+
+
+def test_a_finished_run_needs_no_time(tmp_path):
+    whole = leg(path := tmp_path / "run.db", CASE.draws())[0]
+    assert leg(path, CASE.draws(), max_wall_time=1e-6, logzerr=0.02)[0].logz == whole.logz
+
+
+def test_walks_keep_to_a_budget_over_several_legs(tmp_path, monkeypatch):
+    monkeypatch.setattr(last_stage, "HOPELESS", -1)
+    path, made = tmp_path / "run.db", 0
+    for budget in (45_000, 70_000):
+        result, more = leg(path, CASE.draws(), logzerr=1e-3, max_likelihood_calls=budget)
+        assert result.n_likelihood_calls == (made := made + more) <= budget
+        assert abs(CASE.sigma(result)) < 4
+    assert result.metadata["settings"]["proposal_scheme"] == "en-rwalk"

@@ -68,7 +68,9 @@ def _by_draws(run: Run, archive: Archive, q0: MorphProposal) -> tuple[NISMOResul
     least = POSTERIOR_DRAWS if archive.population and not archive.made_by("draws") else LEAST_DRAWS
     least = max(least, int(LEAST_SHARE * archive.n_calls))
     # Draws that an earlier leg of the run has paid for are never left out.
-    paid = max(pool.n_prepaid - archive.n_points, 0)
+    paid = (
+        max(pool.journal.get("leg")["n_points"] - archive.n_points, 0) if len(pool.prepaid) else 0
+    )
     sampler = NISMOSampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="sobol_morph")
     limits = Limits(candidates=max(size + SPARE_DRAWS, least, paid))
     result = sampler.run_in(pool, run.rng, StoppingPolicy([_Never(1)]), run.report, limits)
@@ -79,15 +81,21 @@ def _by_draws(run: Run, archive: Archive, q0: MorphProposal) -> tuple[NISMOResul
 
 def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:
     """One pass measures the error and cost of walks, and so sets the live points of the next."""
-    pool, before = run.pool, run.pool.n_calls
+    pool, seconds = run.pool, run.pool.seconds_left
     sampler = NISMOSampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="en-rwalk")
     pilot = sampler.run_in(pool, run.rng, WALKED_OUT, run.report)
     wanted = planning.MARGIN * (pilot.logzerr / run.target) ** 2
     calls = planning.MOST_DRAWS if pool.max_calls == math.inf else pool.calls_left
-    affordable = calls / (planning.MARGIN * max(pool.n_calls - before, 1))
+    affordable = calls / max(pilot.candidates.n_calls.sum(), 1)
+    if seconds < math.inf:
+        affordable = min(affordable, pool.seconds_left / max(seconds - pool.seconds_left, 1e-9))
+    affordable /= planning.MARGIN
     if not pilot.success or affordable < 1:
         return pilot, "unreachable_precision"
     most = validate.max_candidates(q0.ndim) // 100
     n_live = int(np.clip(N_LIVE * min(wanted, affordable), N_LIVE, most))
     result = replace(sampler, n_live=n_live).run_in(pool, run.rng, WALKED_OUT, run.report)
-    return result, "unreachable_precision" * (affordable < wanted)
+    if not result.success:  # a limit ended it short of the posterior
+        reason = result.termination_reason
+        return replace(pilot, n_likelihood_calls=pool.n_calls, termination_reason=reason), ""
+    return result, "unreachable_precision" * bool(affordable < wanted)

@@ -55,6 +55,10 @@ def _saved(run: Run, archive: Archive) -> Archive:
         n_points=pool.journal.n_points,
         n_undefined=archive.n_undefined + sum(map(len, run.undefined)),
     )
-    pool.journal.put("archive", archive)
+    if pool.out_of_time:
+        pool.journal.put("timed out", True)
+    # A round that ran out of time may not have caught up with the work of an earlier leg.
+    if not (pool.out_of_time and pool.journal.earlier):
+        pool.journal.put("archive", archive)
     run.report(lambda: Progress("pilots", len(archive.rounds), pool.n_calls, now.logz, now.logzerr))
     return archive

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
 from nismo.morph.density import Density
 from nismo.morph.training import MIN_DISTINCT, Sample, condense
-from nismo.parallel.session import probe
+from nismo.parallel.index import PointIndex
+from nismo.parallel.session import PROBE_CALLS, probe
 
 # Nats below the better draws, plus so many an axis, from which a draw cannot be of the posterior.
 # The allowance for each axis is for funnels, whose density is far higher in the neck.
@@ -25,36 +27,54 @@ RECENT = 3_000  # points of an unfinished search, which show where it had come t
 
 def start(run: Run, draws: Sample | None) -> Archive:
     """The archive that the loop goes on from; the pool's count of calls then agrees with it."""
-    pool, journal, limit = run.pool, run.pool.journal, run.limit
-    archive = journal.get("archive")
-    # Under the same settings a run asks for the same points again, and finds them. Under others
-    # it would not, so whatever the archive does not yet hold joins it now.
-    timed_out = sum(r.limit == 0 for r in archive.rounds) if archive else 0
-    settings, leg = (run.target, limit, timed_out), journal.get("leg")
-    if leg is None or leg["settings"] != settings:
-        # Tempering does not depend on the target, nor on a limit that leaves it ample room.
-        replays = leg is not None and min(leg["settings"][1], AMPLE) == min(limit, AMPLE)
-        leg = {"settings": settings, "n_points": journal.n_points, "replays": replays}
-        journal.put("leg", leg)
-    pool.n_prepaid = leg["n_points"]
-
+    pool, journal = run.pool, run.pool.journal
+    archive = journal.get("archive") or Archive(draws)
+    leg = _leg(run, archive)
     run.begin(stage=0)
-    archive = archive or Archive(draws)
-    pool.n_calls = archive.n_calls
-    if archive.n_points < pool.n_prepaid:
+    pool.prepaid = PointIndex(journal.earlier[: leg["n_pieces"]])
+    pool.n_calls = max(archive.n_calls, leg["n_calls"])
+    if archive.n_points < leg["n_points"]:
         assert journal.points.rows is not None
-        paid = journal.points.rows[archive.n_points : pool.n_prepaid]
+        paid = journal.points.rows[archive.n_points : leg["n_points"]]
         archive = _inherit(run, archive, paid)
-        if archive.draws is None and not leg["replays"]:
+        if archive.draws is None and not _same_tempering(leg["first_limit"], run.limit):
             archive = replace(archive, population=_from_where_it_was(run, paid))
     if draws is not None and not archive.made_by("draws"):
         archive = _vetted(run, archive, draws)
     return archive
 
 
+def _leg(run: Run, archive: Archive) -> dict[str, Any]:
+    """What the checkpoint held when the present settings came into force.
+
+    Under the same settings a run asks for the same points again, and finds them. Under others, or
+    after a time limit, it would not, so all that is stored counts as spent from the start.
+    """
+    journal, settings = run.pool.journal, (run.target, run.limit)
+    before = journal.get("leg")
+    if before and before["settings"] == settings and not journal.get("timed out"):
+        return before
+    stored = sum(int(piece.n_calls.sum()) for piece in journal.earlier) + archive.n_undefined
+    leg = {
+        "settings": settings,
+        "n_pieces": len(journal.earlier),
+        "n_points": journal.n_points,
+        "n_calls": stored + PROBE_CALLS * (journal.get("probe") is not None),
+        # The limit under which the stored points were asked for; format 1 does not say.
+        "first_limit": before["first_limit"] if before else 0 if stored else run.limit,
+    }
+    journal.put("leg", leg)
+    journal.put("timed out", False)
+    return leg
+
+
+def _same_tempering(limit: float, other: float) -> bool:
+    """Tempering does not depend on the target, nor on a limit that leaves it ample room."""
+    return min(limit, AMPLE) == min(other, AMPLE)
+
+
 def _inherit(run: Run, archive: Archive, paid: Candidates) -> Archive:
     """Take in points that an earlier leg paid for."""
-    run.pool.n_calls += int(paid.n_calls.sum())
     frozen = run.pool.journal.get("prepared")  # format 1 kept q0 there
     q0 = archive.rounds[-1].q0 if archive.rounds else frozen and frozen.density
     paid, batches = paid[-MOST_INHERITED:], []

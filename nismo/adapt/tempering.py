@@ -132,6 +132,11 @@ class Tempering:
             drawn, found = drawn + len(batch), found + len(parts[-1])
             if not found and drawn >= 10 * FRUITLESS_DRAWS:
                 break
+        if found < 2 * MIN_DISTINCT and found == drawn:
+            raise NothingFound(
+                f"The limit on {'time' if self.pool.out_of_time else 'calls'} left room for only "
+                f"{drawn} prior draws, which is too few to explore from. Raise it."
+            )
         if found < 2 * MIN_DISTINCT:
             raise NothingFound(
                 f"The log likelihood is -inf at {drawn - found:,} of {drawn:,} prior draws, which "

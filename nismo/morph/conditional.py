@@ -49,6 +49,8 @@ def fit_conditional(
     start |= {(MEAN, line(j)): slopes[j] for j in used.tolist()}
     best = _Conditional(v, weights, axis, start)
     if screen is not None:
+        if conventions is not None and conventions.has_neck(np.arange(axis)):
+            best.prune(MEAN, set())  # a group has few parents, and each costs time
         best.grow(screen)
         if len(hubs := best.hubs()) and weights.sum() > 100 + 6 * len(best.keys):
             known = conventions is not None and conventions.has_neck(hubs)
@@ -117,10 +119,10 @@ class _Conditional:
         gated.held = []
         gated._maximise()
         # What stays in the plain mean does not shrink with the scale, so that is pruned first.
-        gated._prune(MEAN, {line(j) for j in usual})
+        gated.prune(MEAN, {line(j) for j in usual})
         if conventions:
             gated.impose(conventions.equations(self.axis, gated.coefficients()), credit)
-        gated._prune(GATED_MEAN, {term for part, term in gated.keys if part == MEAN})
+        gated.prune(GATED_MEAN, {term for part, term in gated.keys if part == MEAN})
         return gated
 
     def grow(self, screen: Screen) -> None:
@@ -221,7 +223,7 @@ class _Conditional:
             self.parents = [*(j for j in self.parents if j != parent), parent]
         self._maximise()
 
-    def _prune(self, part: int, spared: set[Term]) -> None:
+    def prune(self, part: int, spared: set[Term]) -> None:
         """Drop the part's insignificant terms, the weakest first, by Wald's test."""
         covariance = self._within_held(self._normal_equations()[0], np.eye(len(self.keys)))
         prunable = np.array(

@@ -57,6 +57,14 @@ class Density(Record, tag="Density"):
         parts += self._log_shares
         return np.logaddexp(parts[:, 0], parts[:, 1])
 
+    def log_typical(self, x: Array) -> Array:
+        """The bulk's density of the residuals, which has no Jacobian to raise it at a bound.
+
+        Unlike ``log_prob``, it is no lower in a funnel's mouth than in its neck.
+        """
+        parts = [part.log_bulk(part.forward(x)[0]) for part in self.components]
+        return np.max(np.log(self.weights)[:, None] + parts, axis=0)
+
     def log_prob(self, theta: Array) -> Array:
         if len(theta) > (size := self._chunk):
             return np.concatenate(

@@ -84,6 +84,8 @@ class Layers:
             order = ordering.axis_order(z, weights)[0]
         bent = fit_curved(z, weights, order, self.expired, logarithmic.natural())
         yield from _over(logarithmic, bent, train, joint=True)
+        if bent.is_hierarchy:
+            return
         if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:
             yield from _over(axes, fit_curved(y, weights, basis, self.expired), train)
         if train.size > 30 * ndim and (basis := ordering.independent_basis(y, weights)) is not None:
@@ -94,7 +96,9 @@ class Layers:
         if is_held.sum() < 8 or (~is_held).sum() < 8:
             return _single(self.component(sample, None, curved=False))
         train, held = sample[~is_held], sample[is_held]
-        best = _single(self.component(train, held))
+        best = _single(whole := self.component(train, held))
+        if whole.triangular is not None and whole.triangular.is_hierarchy:
+            return best
         for shares in modes.overlapping(self.standardise(train)[1], train.weights, self.expired):
             # Linear pieces are cheap, and show whether curved ones could win.
             trial = self._mixture(train, held, shares, None)

@@ -63,6 +63,15 @@ class Marginals(Record, tag="Marginals"):
         table = np.tile(np.log(np.cosh(s)) - 0.5 * np.sinh(s) ** 2, (ndim, 1))
         return cls(np.arange(ndim), 0 * ones, ones, s[0] * ones, (s[1] - s[0]) * ones, table)
 
+    @classmethod
+    def uniform(cls, low: float, high: float) -> "Marginals":
+        """One column that is even between two ends, and falls steeply at them."""
+        s = np.linspace(-1, 1, NODES) * np.arcsinh(1)
+        table = np.log(np.cosh(s))
+        table[[0, -1]] -= 5
+        place = np.array([[(low + high) / 2], [(high - low) / 2], [s[0]], [s[1] - s[0]]])
+        return cls(np.arange(1), place[0], place[1], place[2], place[3], table[None])
+
     def basis(self, mass: Array) -> Array:
         """Nested spline functions at the nodes, ``(columns, NODES, size)``, orthonormal in mass."""
         s, r = self._nodes, np.sinh(self._nodes)

@@ -132,6 +132,11 @@ class Triangular(Record, tag="Triangular"):
         """Whether each axis has a gate, as a column."""
         return np.asarray(self._matrices[GATE : GATE + 1].any(axis=(0, 2)))[:, None]
 
+    @property
+    def is_hierarchy(self) -> bool:
+        """Whether so many axes have gates that no other form is worth the time to try."""
+        return bool(self.gated.sum() >= max(6, 0.4 * len(self.basis)))
+
     def influence(self) -> Array:
         """For each axis, how many others' scales depend on it."""
         reads = axis_of(self.terms[:, 0])[:, None] == np.arange(len(self.basis))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
 from nismo.model.callable import CallableModel
 from nismo.parallel.dispatch import Local, Remote, Ticket
+from nismo.parallel.index import PointIndex
 from nismo.parallel.journal import Journal
 from nismo.parallel.tasks import Evaluate, Task
 
@@ -37,13 +38,17 @@ class Order:
     task: Task
     q0: Any
     pieces: dict[int, Candidates]  # finished rows by first row, the checkpoint's included
-    prepaid: int = 0  # leading rows whose calls an earlier leg of the run has counted
+    prepaid: Array  # whether each row's calls were counted with an earlier leg of the run
     issued: int = 0  # rows before this one are finished or on their way
     running: set[int] = field(default_factory=set)
 
-    def cost_of(self, pieces: list[Candidates]) -> int:
-        prepaid = self.pieces[0].n_calls[: self.prepaid].sum() if self.prepaid else 0
-        return int(sum(piece.n_calls.sum() for piece in pieces) - prepaid)
+    def cost_of(self, start: int, piece: Candidates) -> int:
+        return int(piece.n_calls[~self.prepaid[start : start + len(piece)]].sum())
+
+    def reach(self, rows: float) -> int:
+        """The row up to which this many more new ones can take the order."""
+        new = np.cumsum(~self.prepaid[self.issued :])
+        return self.issued + int(new.searchsorted(max(rows, 0), "right"))
 
     def finished(self) -> list[Candidates]:
         """The unbroken run of finished rows from the first."""
@@ -76,7 +81,7 @@ class Pool:
         self.model, self.journal = model, journal or Journal(None)
         self.max_calls, self.deadline = max_calls, time.monotonic() + max_wall_time
         self.n_calls = 0  # of the tasks collected so far
-        self.n_prepaid = 0  # the checkpoint's first points, whose calls `n_calls` already holds
+        self.prepaid = PointIndex([])  # work in the checkpoint that `n_calls` already holds
         self.on_nan: Callable[[Candidates], object] = model.refuse_nan
         self.orders: deque[Order] = deque()
         self.numbers = count()
@@ -118,11 +123,10 @@ class Pool:
             self.on_nan = before
 
     def submit(self, task: Task, q0: Any = None, label: str = "") -> None:
-        order = Order(next(self.numbers), task, q0, task.recall(self.journal, label))
-        if self.n_prepaid and (first := order.pieces.get(0)):
-            paid = self.journal.points.find(first.points) < self.n_prepaid
-            order.prepaid = order.issued = int(np.append(paid, False).argmin())
-        self.orders.append(order)
+        pieces, prepaid = task.recall(self.journal, label), np.zeros(task.size, bool)
+        for start, piece in pieces.items():
+            prepaid[start : start + len(piece)] = self.prepaid.find(piece.points) >= 0
+        self.orders.append(Order(next(self.numbers), task, q0, pieces, prepaid))
         self._prefetch()
 
     def collect(self) -> Candidates | None:
@@ -132,10 +136,11 @@ class Pool:
             while order.running and not self.out_of_time:
                 self._receive()
             parts = order.finished()
-            spent = order.cost_of(parts)
+            starts = accumulate(map(len, parts), initial=0)
+            spent = sum(map(order.cost_of, starts, parts))
             affordable = min(self.calls_left - spent, 2**62) // order.task.cost
-            stop = int(min(order.task.size, order.issued + affordable))
-            if stop <= order.issued or self.out_of_time:
+            stop = order.reach(0 if self.out_of_time else affordable)
+            if stop <= order.issued:
                 break
             self._issue(order, stop)
         self.orders.popleft()
@@ -163,9 +168,11 @@ class Pool:
     def _abandon(self, order: Order, counted: int) -> None:
         """Drop the queue at a limit, and count the calls of whatever ran out of turn."""
         for dropped in (order, *self.orders):
-            ran = [piece for start, piece in dropped.pieces.items() if start < dropped.issued]
+            ran = [
+                (start, piece) for start, piece in dropped.pieces.items() if start < dropped.issued
+            ]
             if self.out_of_time:
-                self.n_calls += dropped.cost_of(ran)
+                self.n_calls += sum(dropped.cost_of(*part) for part in ran)
         self.n_calls -= counted * self.out_of_time
         self.orders.clear()
 

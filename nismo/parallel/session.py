@@ -50,8 +50,9 @@ def probe(pool: Pool, seen: Candidates) -> None:
     """Refuse a noisy likelihood, and keep one value by which a checkpoint knows the model."""
     if seen.log_psi.max() == -np.inf or pool.calls_left < PROBE_CALLS or pool.out_of_time:
         return
-    pool.n_calls += PROBE_CALLS
-    if pool.journal.get("probe") is not None:
+    made = pool.journal.get("probe") is not None
+    pool.n_calls += PROBE_CALLS * (not made or not len(pool.prepaid))
+    if made:
         return
     point = seen.points[np.argmax(seen.log_posterior)]
     first, second = (pool.evaluate_afresh(point) for _ in range(PROBE_CALLS))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from nismo.adapt.archive import Archive, Batch
 from nismo.adapt.run import Run
-from nismo.adapt.scouts import curvature, draws, edges, necks, search, wider
+from nismo.adapt.scouts import curvature, draws, edges, necks, scales, search, wider
 from nismo.morph.density import Density
 
 SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
@@ -15,6 +15,7 @@ SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
     "edges": edges.scout,
     "necks": necks.scout,
     "wider": wider.scout,
+    "scales": scales.scout,
     "curvature": curvature.scout,
     "search": search.scout,
 }

@@ -7,7 +7,6 @@ import numpy as np
 
 from nismo.adapt.archive import Archive, Batch
 from nismo.adapt.run import Run
-from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.morph.density import Density
 from nismo.morph.training import Sample
@@ -25,7 +24,7 @@ def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
     if archive.population is not None:  # these draws came from densities that the archive has
         return []
     new = PointIndex([batch.points for batch in tested]).find(draws.x) < 0
-    far = np.argsort(_log_typical(fit, draws.x))[: int(LEAST_TYPICAL * len(draws)) + 4]
+    far = np.argsort(fit.log_typical(draws.x))[: int(LEAST_TYPICAL * len(draws)) + 4]
     far = far[new[far]][: run.afford(len(far), 0.1)]
     found = run.pool.evaluate(draws.x[far])
     if found is None:
@@ -36,8 +35,3 @@ def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
 def at_random(run: Run, draws: Sample) -> Candidates | None:
     wanted = min(VOUCHING / run.target, MOST_AT_FIRST, len(draws))
     return run.pool.evaluate(draws.equal(run.afford(wanted, 0.12), run.rng))
-
-
-def _log_typical(fit: Density, x: Array) -> Array:
-    """The density of the residuals, which unlike q0's own is no lower in a funnel's mouth."""
-    return np.max([c.log_bulk(c.forward(x)[0]) for c in fit.components], axis=0)
