@@ -11,7 +11,7 @@ TRUST = "Within 2 sigma", "Mean sigma", "Worst reliable", "Reliable"
 REPETITION = 4_000  # the calls of one Warp-III repetition, on top of 4,000 that they share
 
 
-def default(bench, problem, seeds=50):
+def default(bench, problem, seeds=20):
     return bench.ours("default", problem, seeds, lambda m, x, s: nismo.evidence(m, x, rng=s))
 
 
@@ -28,11 +28,11 @@ def warp3(bench, problem, calls=20_000, seeds=20):
     return rms([run["miss"] for run in runs])
 
 
-def equal_calls(bench, problems=None, further=()):
+def equal_calls(bench, problems=None, further=(), seeds=10):
     """The ``further`` problems are listed after the geometric mean, and are not in it."""
 
     def row(problem):
-        ours, theirs = budgeted(bench, problem), warp3(bench, problem)
+        ours, theirs = budgeted(bench, problem, seeds=seeds), warp3(bench, problem)
         ratios.append(theirs / rms(ours["miss"]))
         errors = f"{theirs:.2g}", f"{rms(ours['miss']):.2g}", f"{ratios[-1]:.1f}"
         return [problem.name, *errors, f"{np.mean(np.abs(ours['sigma']) < 2):.0%}"]
@@ -73,7 +73,7 @@ def trust(runs):
 
 def unseen(bench):
     first_six, added = bench.unseen[:6], bench.unseen[6:]
-    return equal_calls(bench, first_six, added) + "\n\n" + calibration(bench, bench.unseen)
+    return equal_calls(bench, first_six, added, 20) + "\n\n" + calibration(bench, bench.unseen)
 
 
 def calibration_plot(bench):
@@ -82,7 +82,7 @@ def calibration_plot(bench):
     runs = [np.abs(default(bench, problem)["sigma"]) for problem in bench.given]
     for sigma in runs:
         (each,) = axes.plot(grid, (sigma[:, None] < grid).mean(axis=0), color="0.8", lw=0.7)
-    each.set_label("each problem, 50 runs")
+    each.set_label("each problem, 20 runs")
     axes.plot(grid, (np.concatenate(runs)[:, None] < grid).mean(axis=0), lw=2, label="all runs")
     axes.plot(grid, special.erf(grid / np.sqrt(2)), "k--", label="a normal error")
     axes.set(xlabel="miss in log Z / logzerr", ylabel="share of runs within it")

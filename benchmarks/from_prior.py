@@ -10,7 +10,7 @@ from harness import columns, geometric_mean, rms, table
 import nismo
 
 
-def ours(bench, problem, seeds=10):
+def ours(bench, problem, seeds=4):
     return bench.ours("prior", problem, seeds, lambda m, x, s: nismo.evidence(m, rng=s))
 
 
@@ -53,7 +53,7 @@ def sinusoid(bench):
             }
 
         runs = columns(
-            [bench.kept(("ours", "sinusoid", amplitude, s), partial(measure, s)) for s in range(20)]
+            [bench.kept(("ours", "sinusoid", amplitude, s), partial(measure, s)) for s in range(10)]
         )
         rows.append(
             [

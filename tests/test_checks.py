@@ -96,8 +96,12 @@ def test_explored_catches_a_limit_that_leaves_too_few_particles():
     case = in_a_box(
         lambda x: np.logaddexp(log_normal(x, 5, 1).sum(1) - 3, log_normal(x, -9, 0.6).sum(1)), 4
     )
-    run = partial(nismo.evidence, case.model, max_likelihood_calls=1900, rng=3)
-    caught_alone("explored", case.logz + np.log1p(np.exp(-3)), run)
+    with pytest.warns(nismo.NISMOWarning, match="too few particles"):
+        runs = [nismo.evidence(case.model, max_likelihood_calls=1900, rng=s) for s in range(16)]
+    assert not any(run.checks["explored"] for run in runs)
+    # Whether a run loses the main mode, and fits the other well, is a matter of luck.
+    alone = [run for run in runs if sum(not check for check in run.checks.values()) == 1]
+    assert any(run.logz < case.logz - 4.5 * run.logzerr - 1 for run in alone)
 
 
 def test_repair_catches_a_limit_that_leaves_a_neck_unprobed():

@@ -230,7 +230,7 @@ def test_a_time_limit_ends_a_fit(monkeypatch):
     monkeypatch.setattr(conditional._Conditional, "grow", slowly)
     case = gaussian(30, 0.5)
     result = nismo.evidence(case.model, case.draws(), logzerr=0.1, max_wall_time=10, rng=0)
-    assert 5 <= clock[0] <= 7
+    assert 3 <= clock[0] <= 5
     assert abs(case.sigma(result)) < 4
 
 

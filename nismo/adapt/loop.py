@@ -33,6 +33,8 @@ def _round(run: Run, archive: Archive) -> Archive:
     pilot = run.afford(planning.pilot_size(run, archive), 0.4)
     archive = archive.plus(run.draw("pilot", fit, pilot))
     for name, scout in SCOUTS.items():
+        if run.pool.out_of_time:
+            break
         before = run.pool.n_calls
         archive = archive.plus(scout(run, archive, fit))
         spent = archive.spent.get(name, 0) + run.pool.n_calls - before

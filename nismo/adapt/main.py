@@ -27,6 +27,9 @@ from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
 
 MIN_CALLS = 50
+PILOT_TIME = (
+    0.15  # the share of a time limit before the rounds' end at which fits give way to pilots
+)
 # The share of a limit on calls that is kept for the last stage. Finding the posterior comes first.
 RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
 
@@ -61,7 +64,8 @@ def estimate(
     )
     with reporter(progress) as report, opening as (pool, generator):
         first_state = generator.bit_generator.state
-        layers = replace(layers, expired=lambda: pool.out_of_time)
+        spare = PILOT_TIME * (max_wall_time or 0)
+        layers = replace(layers, expired=lambda: pool.seconds_left < spare)
         run = Run(pool, layers, target, int(generator.integers(2**62)), report, pool.max_calls)
         result, found = _adapt_and_sample(run, sample)
 

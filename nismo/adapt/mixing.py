@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-4  # a share for which a component is not worth its cost in ever
 # costs about as much variance, so it is kept to a part of the variance that there is anyway.
 GUARD_PER_VARIANCE = 0.15
 GUARD_CALLS = 250  # and to what this many more draws make up for
-LEAST_GUARD, MOST_GUARD = 2.0**-11, 0.15
+LEAST_GUARD, MOST_GUARD = 2.0**-11, 0.08
 
 
 def mixed(run: Run, archive: Archive, fit: Density) -> tuple[Density, Forecast]:
@@ -80,7 +80,7 @@ def _polished(parts: Array, mass: Array, seen: Array, shares: Array) -> Array:
         scale = np.sqrt(np.diag(hessian) + 1e-3)
         root = np.linalg.cholesky(hessian / np.outer(scale, scale) + 1e-7 * np.eye(len(scale))).T
         aim = root @ (shares * scale) - np.linalg.solve(root.T, gradient / scale)
-        step = optimize.lsq_linear(root, aim, (0, np.inf), "bvls").x / scale - shares
+        step = optimize.lsq_linear(root, aim, (0, np.inf), "bvls").x.clip(0) / scale - shares
         # No share falls to zero at once: a point that it alone covers may be all that shows it.
         shares = min((shares + length * step for length in (0, 0.3, 0.9)), key=loss)
     return shares / shares.sum()

@@ -9,6 +9,7 @@ from scipy import linalg
 from nismo.core.arrays import LOG_2PI, Array, moments, open_unit, regularised
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component
+from nismo.morph.gaussians import Gaussians
 from nismo.morph.marginals import Marginals
 from nismo.morph.triangular import MEAN, Triangular
 from nismo.parallel.pool import Pool
@@ -32,10 +33,17 @@ class Frame:
     @classmethod
     def of(cls, component: Component, rng: np.random.Generator) -> "Frame":
         ndim = len(component.axes.bounds)
-        r = component.residuals(open_unit(rng.random((500 + 50 * ndim, ndim + 1))))
+        map_ = component.triangular
+        uncorrelated = not any(isinstance(block, Gaussians) for block in component.blocks)
+        exact = map_ is not None and map_.is_affine and uncorrelated
+        size = 1_000 if exact else min(500 + 50 * ndim, 5_000 + 5 * ndim)
+        r = component.residuals(open_unit(rng.random((size, ndim + 1))))
         # A power-law tail's rare draws would swamp the covariance.
         r = np.clip(r, *np.quantile(r, [0.001, 0.999], axis=0))
-        y = r if component.triangular is None else component.triangular.inverse(r)
+        if map_ is not None and exact:
+            y = map_.inverse(r.mean(axis=0) + np.vstack([np.zeros(ndim), np.diag(r.std(axis=0))]))
+            return cls(component.axes, y[0], (y[1:] - y[0]).T)
+        y = r if map_ is None else map_.inverse(r)
         mean, covariance = moments(y, np.ones(len(y)))
         return cls(component.axes, mean, np.linalg.cholesky(regularised(covariance, len(y))))
 

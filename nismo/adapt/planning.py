@@ -33,7 +33,7 @@ def round_size(run: Run, archive: Archive) -> float:
     if fit is None or archive.footprint is None:
         return 0
     least = max(250, 2 * min(n_parameters(fit), 40 * fit.ndim))
-    most = min(2 * least * 2 ** len(archive.rounds), LARGEST_ROUND)
+    most = min(least * 2 ** len(archive.rounds), LARGEST_ROUND)
     return min(max(draws_needed(run, archive) / 4, least), most)
 
 
@@ -57,7 +57,10 @@ def is_unsettled(forecast: Forecast, target: float) -> bool:
 
 def worth_improving(run: Run, archive: Archive) -> bool:
     """Whether a round would pay for itself, if there are calls and time for it."""
-    unsettled = [is_unsettled(r.forecast, run.target) for r in archive.rounds]
+    reachable = math.sqrt(
+        archive.rounds[-1].forecast.variance / max(run.limit - run.pool.n_calls, 1)
+    )
+    unsettled = [is_unsettled(r.forecast, max(run.target, reachable)) for r in archive.rounds]
     if unsettled[-1] and sum(unsettled) <= SETTLING_ROUNDS:
         return True
     cost = round_size(run, archive) + 2 * pilot_size(run, archive)

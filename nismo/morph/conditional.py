@@ -1,6 +1,7 @@
 """Fit one axis of the triangular map given earlier ones, adding terms while draws support them."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,11 @@ LEAST_NARROWING = 0.2  # of the log scale, for each deviation of the axes that s
 LEAST_Z = 3.0  # a gated law keeps only the terms of its mean that are this significant
 
 
+class Fitted(NamedTuple):
+    coefficients: dict[Key, float]
+    merit: float  # the log likelihood, less the price of the terms
+
+
 def fit_conditional(
     v: Array,
     weights: Array,
@@ -42,26 +48,34 @@ def fit_conditional(
     variance: float,
     screen: Screen | None,
     conventions: Conventions | None,
-) -> dict[Key, float]:
-    """The coefficients of one axis; linear if there is no screen to suggest other terms."""
+) -> tuple[Fitted, Fitted]:
+    """The law that an axis's draws favour, and the one to take if it may be a group in a neck.
+
+    Both are linear if there is no screen to suggest other terms.
+    """
     used = np.flatnonzero(slopes)
     start = {(MEAN, CONSTANT): 0.0, (LOG_SCALE, CONSTANT): 0.5 * np.log(variance)}
     start |= {(MEAN, line(j)): slopes[j] for j in used.tolist()}
-    best = _Conditional(v, weights, axis, start)
-    if screen is not None:
-        if conventions is not None and conventions.has_neck(np.arange(axis)):
-            best.prune(MEAN, set())  # a group has few parents, and each costs time
-        best.grow(screen)
-        if len(hubs := best.hubs()) and weights.sum() > 100 + 6 * len(best.keys):
-            known = conventions is not None and conventions.has_neck(hubs)
-            if known or best.keeps_narrowing():
-                credit = (1 + 2 * known) * (GATE_CREDIT + GATE_CREDIT_PER_DRAW * weights.sum())
-                gated = best.with_gate(conventions, credit / 2)
-                gated.grow(screen)
-                best = gated if gated.merit() + credit > best.merit() else best
-            if best.gated and conventions:
-                conventions.learn(axis, best.coefficients())
-    return {(part, axis, *term): value for (part, term), value in best.coefficients().items()}
+    plain = _Conditional(v, weights, axis, start)
+    if screen is None:
+        return (linear := Fitted(plain.keyed(), 0.0)), linear
+    if conventions is not None and conventions.has_neck(np.arange(axis)):
+        plain.prune(MEAN, set())  # a group has few parents, and each costs time
+    plain.grow(screen)
+    favoured = Fitted(plain.keyed(), plain.merit())
+    hubs, enough = plain.hubs(), weights.sum() > 100 + 6 * len(plain.keys)
+    known = conventions is not None and conventions.has_neck(hubs)
+    if not (len(hubs) and enough and (known or plain.keeps_narrowing())):
+        return favoured, favoured
+    credit = (1 + 2 * known) * (GATE_CREDIT + GATE_CREDIT_PER_DRAW * weights.sum())
+    gated = plain.with_gate(conventions, credit / 2)
+    gated.grow(screen)
+    as_group = Fitted(gated.keyed(), gated.merit())
+    if as_group.merit + credit < favoured.merit:
+        return favoured, favoured
+    if conventions:
+        conventions.learn(axis, gated.coefficients())
+    return max(favoured, as_group, key=lambda fitted: fitted.merit), as_group
 
 
 class _Conditional:
@@ -82,6 +96,9 @@ class _Conditional:
 
     def coefficients(self) -> dict[tuple[int, Term], float]:
         return dict(zip(self.keys, self.values.tolist(), strict=True))
+
+    def keyed(self) -> dict[Key, float]:
+        return {(part, self.axis, *term): v for (part, term), v in self.coefficients().items()}
 
     def merit(self) -> float:
         return self._log_likelihood(self.values) - TERM_PRICE * len(self.keys)

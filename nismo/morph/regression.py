@@ -10,9 +10,10 @@ from nismo.core.arrays import LEAST_VARIANCE, Array, moments, quantiles, regular
 from nismo.morph.conditional import fit_conditional
 from nismo.morph.conventions import Conventions
 from nismo.morph.screening import Screen
-from nismo.morph.triangular import CONSTANT, MEAN, Key, Triangular
+from nismo.morph.triangular import CONSTANT, MEAN, Triangular
 
 EDGE = 0.01  # the share of the draws that are past a scale parameter's limit
+MOST_FORGIVEN, FORGIVEN_PER_AXIS = 0.02, 2.0  # nats for each draw, and for each axis
 LIMIT_CREDIT = 0.5  # nats that each of them may lose by it
 
 
@@ -39,13 +40,19 @@ def fit_curved(
     If the basis only reorders the axes, ``natural`` is what ``Axes.natural`` gives.
     """
     basis, slopes, variances = _regress(y, weights, basis)
-    v, coefficients = basis @ y.T, dict[Key, float]()
+    v, laws = basis @ y.T, []
     screen, conventions = Screen(v), None
     if natural is not None:
         conventions = Conventions(*natural[:, basis.argmax(axis=1)] * basis.max(axis=1))
     for i in range(len(v)):
         search = screen if i and not expired() else None
-        coefficients |= fit_conditional(v, weights, i, slopes[i], variances[i], search, conventions)
+        laws.append(fit_conditional(v, weights, i, slopes[i], variances[i], search, conventions))
+    # Each group is forgiven much, but a true neck needs little forgiving in all.
+    forgiven = sum(favoured.merit - as_group.merit for favoured, as_group in laws)
+    neck = forgiven < MOST_FORGIVEN * weights.sum() + FORGIVEN_PER_AXIS * len(laws)
+    coefficients = {
+        key: value for law in laws for key, value in law[int(neck)].coefficients.items()
+    }
     return _limited(Triangular.from_terms(basis, coefficients), y, weights)
 
 

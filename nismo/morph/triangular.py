@@ -133,6 +133,10 @@ class Triangular(Record, tag="Triangular"):
         return np.asarray(self._matrices[GATE : GATE + 1].any(axis=(0, 2)))[:, None]
 
     @property
+    def is_affine(self) -> bool:
+        return bool((self._lines | (self.terms[:, 0] == 0)).all()) and not self.influence().any()
+
+    @property
     def is_hierarchy(self) -> bool:
         """Whether so many axes have gates that no other form is worth the time to try."""
         return bool(self.gated.sum() >= max(6, 0.4 * len(self.basis)))
