@@ -220,14 +220,14 @@ def test_a_nan_beside_the_mass_is_an_error(draws):
 @pytest.mark.filterwarnings("ignore::nismo.NISMOWarning")
 def test_a_time_limit_ends_a_fit(monkeypatch):
     """The clock moves a second for each axis that is searched for curves."""
-    clock, grow = [0.0], conditional._Conditional.grow
+    clock, grow = [0.0], conditional.Conditional.grow
     monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def slowly(*arguments):
         clock[0] += 1
         return grow(*arguments)
 
-    monkeypatch.setattr(conditional._Conditional, "grow", slowly)
+    monkeypatch.setattr(conditional.Conditional, "grow", slowly)
     case = gaussian(30, 0.5)
     result = nismo.evidence(case.model, case.draws(), logzerr=0.1, max_wall_time=10, rng=0)
     assert 3 <= clock[0] <= 5

@@ -60,7 +60,7 @@ class Archive(Record, tag="Archive"):
     rounds: tuple[Round, ...] = ()
     spent: Mapping[str, int] = field(default_factory=dict)  # calls, by scout
     n_calls: int = 0
-    n_points: int = 0  # rows of the checkpoint that `n_calls` accounts for
+    n_points: int = 0  # in the checkpoint by then
     n_undefined: int = 0  # NaNs that counted as zero
 
     def plus(self, batches: Iterable[Batch]) -> "Archive":

@@ -10,8 +10,9 @@ from nismo.adapt.weighing import Weighed, distinct
 from nismo.core.arrays import effective_size, log_sum_exp, next_temperature
 from nismo.core.candidates import Candidates
 from nismo.morph.density import Density
+from nismo.morph.divergence import Values
 from nismo.morph.layered import reshaped
-from nismo.morph.refine import MAX_PARAMETERS, Values, n_parameters, refine
+from nismo.morph.refine import MAX_PARAMETERS, n_parameters, refine
 from nismo.morph.training import Sample, condense, split
 
 MOST_VALUES = 8_000  # that one fit to values uses
@@ -55,10 +56,10 @@ def _least_size(ndim: int) -> int:
 def _best_fit(archive: Archive, q0: Density) -> Density:
     """The fit that has most of q0, with the peaks that were found since."""
     share = {part.key: weight for part, weight in zip(q0.components, q0.weights, strict=True)}
-    fits = [batch for batch in archive.made_by("pilot", "curvature") if batch.density]
+    fits = {b: b.density for b in archive.made_by("pilot", "curvature") if b.density}
     if not fits:
         return q0
-    best = max(fits, key=lambda b: sum(share.get(c.key, 0) for c in b.density.components))  # type: ignore[union-attr]
+    best = max(fits, key=lambda b: sum(share.get(part.key, 0) for part in fits[b].components))
     later = archive.batches[archive.batches.index(best) :]
     parts = distinct([b.density for b in later if b.density and (b is best or b.source == "peak")])
     weights = np.array([share.get(part.key, 0) for part in parts])

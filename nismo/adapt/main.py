@@ -27,9 +27,7 @@ from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
 
 MIN_CALLS = 50
-PILOT_TIME = (
-    0.15  # the share of a time limit before the rounds' end at which fits give way to pilots
-)
+PILOT_TIME = 0.15  # the share of a time limit that fits leave for pilots
 # The share of a limit on calls that is kept for the last stage. Finding the posterior comes first.
 RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
 

@@ -13,6 +13,8 @@ from nismo.core.arrays import Array
 from nismo.morph.density import Density
 
 STEPS, NEWTON_STEPS = 15, 5
+FIT_AT_START, OTHERS_AT_START = 0.7, 0.3  # any shares would do, but the fit usually wins
+LEAST_SEEN = 0.7, 1.0  # of a bulk, which noise alone may leave short of one, and of a Student-t
 NEGLIGIBLE = 1e-4  # a share for which a component is not worth its cost in every `log_prob`
 # What no pilot has met is guarded by a share of the scouts' densities. Where q0 was right, a share
 # costs about as much variance, so it is kept to a part of the variance that there is anyway.
@@ -36,7 +38,7 @@ def mixed(run: Run, archive: Archive, fit: Density) -> tuple[Density, Forecast]:
             np.add.at(shares, [place[c.key] for c in density.components], density.shares)
         return shares / shares.sum()
 
-    start = 0.7 * shares_of([fit]) + 0.3 * shares_of(offered)
+    start = FIT_AT_START * shares_of([fit]) + OTHERS_AT_START * shares_of(offered)
     best = _least_variance(weighed.parts(components), weighed.mass, start)
     best *= (best.sum(axis=1) > NEGLIGIBLE)[:, None]
     variance = weighed.forecast(Density.of(components, best)).variance
@@ -57,7 +59,7 @@ def _least_variance(parts: Array, mass: Array, shares: Array) -> Array:
     # One notional point at which all is well keeps a part that no point has met at its share.
     slack = 1e-3 * parts.sum(axis=1).mean() / len(mass) + 1e-100
     # Each part integrates to one, and mass of its own that no point has met is wasted.
-    seen = np.maximum(parts.sum(axis=1), np.tile([0.7, 1.0], shape[0])) + slack
+    seen = np.maximum(parts.sum(axis=1), np.tile(LEAST_SEEN, shape[0])) + slack
     for _ in range(STEPS):
         wanted = parts @ np.minimum(mass / (shares @ parts + 1e-300), 1e50) ** 2 + slack
         shares = shares * np.clip(wanted / seen, 1e-2, 1e2) ** 0.5

@@ -10,6 +10,7 @@ from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.candidates import SENTINEL, Candidates, blank, log_ratio
 from nismo.core.errors import InputError, ModelError, NISMOError
+from nismo.model.blobs import blob_array, split
 from nismo.model.priors import ByName, product, takes_names
 
 BATCH_SIZE = 256
@@ -229,10 +230,10 @@ class CallableModel:
         log_likelihood, blobs = np.full(n, -np.inf), None
         if called.any():
             # Indexing copies, so a function that changes its argument harms nothing.
-            output, extra = self._split(self._call("log_likelihood_fn", theta[called]))
+            output, extra = split(self._call("log_likelihood_fn", theta[called]), self.vectorized)
             log_likelihood[called] = self._checked("log_likelihood_fn", output, theta, called)
             if extra is not None:
-                extra = _blob_array(extra, int(called.sum()))
+                extra = blob_array(extra, int(called.sum()))
                 blobs = blank(extra, n)
                 blobs[called] = extra
         densities = log_likelihood, log_prior, log_q0
@@ -253,27 +254,6 @@ class CallableModel:
             raise ModelError(
                 f"{name} raised {error!r} on an array of shape {rows.shape}. {BATCHED}"
             ) from error
-
-    def _split(self, output: Any) -> tuple[Any, Any]:
-        """Separate the log likelihoods from any blobs."""
-        if self.vectorized:
-            if isinstance(output, tuple) and len(output) > 1 and np.ndim(output[0]) > 0:
-                return output[0], output[1] if len(output) == 2 else np.column_stack(output[1:])
-            return output, None
-        rich = [row[1:] if isinstance(row, tuple) else () for row in output]
-        values = [row[0] if isinstance(row, tuple) else row for row in output]
-        extras: list[Any] = [row[0] if len(row) == 1 else row for row in rich if row]
-        if not extras:
-            return values, None
-        # A bare value, such as an early `return -np.inf`, stands for a point with no blobs.
-        present = np.array([bool(row) for row in rich])
-        if isinstance(extras[0], Mapping):
-            stacked = _blob_array({k: [e.get(k) for e in extras] for k in extras[0]}, len(extras))
-        else:
-            stacked = _blob_array(extras, len(extras))
-        blobs = blank(stacked, len(output))
-        blobs[present] = stacked
-        return values, blobs
 
     def _checked(self, name: str, output: Any, theta: Array, rows: Array) -> Array:
         n = np.count_nonzero(rows)
@@ -310,21 +290,3 @@ class BatchedPriorModel(CallableModel):
 def no_prior(theta: Array) -> Array:
     """Stands in for a prior that is part of the likelihood, and so cannot be checked."""
     return np.zeros(theta.shape[:-1])
-
-
-def _blob_array(extra: Any, n: int) -> Array:
-    """Blobs as floats, one a row; a dict becomes a structured array."""
-    if isinstance(extra, Mapping):
-        columns = {str(key): _blob_array(value, n) for key, value in extra.items()}
-        array = np.zeros(n, [(key, float, value.shape[1:]) for key, value in columns.items()])
-        for key, value in columns.items():
-            array[key] = value
-        return array
-    if not (isinstance(extra, np.ndarray) and extra.dtype.names and not extra.dtype.hasobject):
-        extra = validate.floats("The likelihood's extra values", extra)
-    if extra.shape[:1] != (n,):
-        raise ModelError(
-            f"The likelihood's extra values have shape {extra.shape}; they need one row for "
-            f"each of the {n} points."
-        )
-    return extra

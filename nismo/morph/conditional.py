@@ -1,7 +1,6 @@
 """Fit one axis of the triangular map given earlier ones, adding terms while draws support them."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,56 +28,11 @@ from nismo.morph.triangular import (
 ROBUST_DF = 10.0  # residuals are fitted as Student-t, so that a few outliers cannot steer
 MAX_ROUNDS = 10
 TERM_PRICE = 3.0  # nats that each term must gain, when a gated law and a plain one are compared
-# Nats that a gate is forgiven, at least and for each draw: one group without it blocks a neck.
-GATE_CREDIT, GATE_CREDIT_PER_DRAW = 6.0, 0.005
 LEAST_NARROWING = 0.2  # of the log scale, for each deviation of the axes that set it
 LEAST_Z = 3.0  # a gated law keeps only the terms of its mean that are this significant
 
 
-class Fitted(NamedTuple):
-    coefficients: dict[Key, float]
-    merit: float  # the log likelihood, less the price of the terms
-
-
-def fit_conditional(
-    v: Array,
-    weights: Array,
-    axis: int,
-    slopes: Array,
-    variance: float,
-    screen: Screen | None,
-    conventions: Conventions | None,
-) -> tuple[Fitted, Fitted]:
-    """The law that an axis's draws favour, and the one to take if it may be a group in a neck.
-
-    Both are linear if there is no screen to suggest other terms.
-    """
-    used = np.flatnonzero(slopes)
-    start = {(MEAN, CONSTANT): 0.0, (LOG_SCALE, CONSTANT): 0.5 * np.log(variance)}
-    start |= {(MEAN, line(j)): slopes[j] for j in used.tolist()}
-    plain = _Conditional(v, weights, axis, start)
-    if screen is None:
-        return (linear := Fitted(plain.keyed(), 0.0)), linear
-    if conventions is not None and conventions.has_neck(np.arange(axis)):
-        plain.prune(MEAN, set())  # a group has few parents, and each costs time
-    plain.grow(screen)
-    favoured = Fitted(plain.keyed(), plain.merit())
-    hubs, enough = plain.hubs(), weights.sum() > 100 + 6 * len(plain.keys)
-    known = conventions is not None and conventions.has_neck(hubs)
-    if not (len(hubs) and enough and (known or plain.keeps_narrowing())):
-        return favoured, favoured
-    credit = (1 + 2 * known) * (GATE_CREDIT + GATE_CREDIT_PER_DRAW * weights.sum())
-    gated = plain.with_gate(conventions, credit / 2)
-    gated.grow(screen)
-    as_group = Fitted(gated.keyed(), gated.merit())
-    if as_group.merit + credit < favoured.merit:
-        return favoured, favoured
-    if conventions:
-        conventions.learn(axis, gated.coefficients())
-    return max(favoured, as_group, key=lambda fitted: fitted.merit), as_group
-
-
-class _Conditional:
+class Conditional:
     """A weighted regression of the ``PARTS`` of one axis's law on terms of earlier axes."""
 
     def __init__(
@@ -90,9 +44,7 @@ class _Conditional:
         self.parents: list[int] = []  # the axes of its nonlinear terms, newest last
         self.threshold = np.sqrt(2 * np.log(2 * KINDS * (axis + 1)) + 5)
         self.gated = (GATE, CONSTANT) in start
-        self.held: list[
-            dict[Coefficient, float]
-        ] = []  # sums of the coefficients that must stay as they are
+        self.held: list[dict[Coefficient, float]] = []  # sums of coefficients that must not change
 
     def coefficients(self) -> dict[tuple[int, Term], float]:
         return dict(zip(self.keys, self.values.tolist(), strict=True))
@@ -117,7 +69,7 @@ class _Conditional:
         _, narrow, wide = _solve(_gram(design, self.weights), design @ (self.weights * sizes))
         return bool(narrow > 0.5 * wide and narrow * t.std() > LEAST_NARROWING)
 
-    def with_gate(self, conventions: Conventions | None, credit: float) -> "_Conditional":
+    def with_gate(self, conventions: Conventions | None, credit: float) -> "Conditional":
         """A fresh fit with a gate on the axes that this one's scale rises or falls with."""
         hubs, (level, *rises) = self.hubs(), self._trend(self._parts(self.values)[LOG_SCALE])
         # Half open, a gate passes on a quarter of its slope, and half of the variance.
@@ -127,7 +79,7 @@ class _Conditional:
         for term in (CONSTANT, *(line(j) for j in range(self.axis) if j not in hubs)):
             if (MEAN, term) in plain or term in map(line, usual):
                 start |= {(MEAN, term): plain.get((MEAN, term), 0.0), (GATED_MEAN, term): 0.0}
-        gated = _Conditional(self.v, self.weights, self.axis, start)
+        gated = Conditional(self.v, self.weights, self.axis, start)
         # The gate is freed last, or it would take on the work of the means.
         gated.held = [{key: 1.0} for key in start if key[0] == GATE]
         for _ in range(2):
@@ -263,7 +215,7 @@ class _Conditional:
             self._maximise()
 
     def _maximise(self) -> None:
-        """Fisher scoring, with steps that are halved until they gain."""
+        """Fisher scoring, with steps that are shortened until they gain."""
         height = self._log_likelihood(self.values)
         for _ in range(15):
             step, before = self._within_held(*self._normal_equations()), height

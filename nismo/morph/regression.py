@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from nismo.core.arrays import LEAST_VARIANCE, Array, moments, quantiles, regularised
-from nismo.morph.conditional import fit_conditional
 from nismo.morph.conventions import Conventions
+from nismo.morph.laws import fit_conditional
 from nismo.morph.screening import Screen
 from nismo.morph.triangular import CONSTANT, MEAN, Triangular
 

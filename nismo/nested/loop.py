@@ -18,7 +18,7 @@ FRUITLESS_DRAWS = 10_000
 class Limits:
     iterations: float = math.inf
     proposals_per_replacement: float = math.inf
-    candidates: float = math.inf
+    candidates: float = math.inf  # from which no further batch is planned
 
 
 @dataclass(eq=False)
