@@ -94,11 +94,12 @@ def test_walks_of_one_step_do_not_move():
 
 def test_explored_catches_a_limit_that_leaves_too_few_particles():
     case = in_a_box(
-        lambda x: np.logaddexp(log_normal(x, 5, 1).sum(1) - 3, log_normal(x, -9, 0.6).sum(1)), 4
+        lambda x: np.logaddexp(log_normal(x, 5, 3).sum(1) - 3, log_normal(x, -9, 0.25).sum(1)), 2
     )
-    with pytest.warns(nismo.NISMOWarning, match="too few particles"):
-        runs = [nismo.evidence(case.model, max_likelihood_calls=1900, rng=s) for s in range(16)]
+    with pytest.warns(nismo.NISMOWarning, match="not reliable"):
+        runs = [nismo.evidence(case.model, max_likelihood_calls=1200, rng=s) for s in range(6)]
     assert not any(run.checks["explored"] for run in runs)
+    assert "too few particles" in runs[0].summary()
     # Whether a run loses the main mode, and fits the other well, is a matter of luck.
     alone = [run for run in runs if sum(not check for check in run.checks.values()) == 1]
     assert any(run.logz < case.logz - 4.5 * run.logzerr - 1 for run in alone)
