@@ -20,7 +20,7 @@ from nismo.core.arrays import (
     normalise,
     systematic,
 )
-from nismo.core.candidates import Candidates
+from nismo.core.candidates import LOWEST, Candidates
 from nismo.core.errors import ModelError
 from nismo.core.progress import Progress
 from nismo.morph.density import Density
@@ -38,7 +38,6 @@ STAND_IN = -1e6  # a constant log likelihood below this is taken to mean "exclud
 MOST_UNDEFINED = 0.25  # a larger share of the prior that gives NaN may well hold the posterior
 FEWEST_PARTICLES = 200  # that can be trusted to keep a mode
 MAX_STEPS = 400
-LOWEST = -1e150  # a log likelihood whose square is still finite
 MOST_STAGES = 6  # whose Morphs and draws join the archive
 MAX_FIRST_DRAWS = 1_000_000
 
@@ -201,7 +200,7 @@ class Tempering:
                 self._fit(old.points, weights, thorough := True)
             elif sweep % 5 == 0 and rate < POOR_RATE / 2:
                 self._fit(particles.points, np.ones(len(particles)), thorough)
-        main = self.morph.components[self.morph.weights.argmax()]
+        main = self.morph.heaviest
         if main.triangular is not None and (leads := main.triangular.influence() > 1).any():
             for _ in range(2):
                 particles = self._sweep(particles, Slide(main, np.flatnonzero(leads)))[0]

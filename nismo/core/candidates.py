@@ -12,6 +12,7 @@ from nismo.core.storage import Record
 
 # Below this a float cannot resolve a tenth of a nat, and a point has no weight.
 SENTINEL = -1e15
+LOWEST = -1e150  # the lowest height whose slope is followed; its square is still finite
 
 
 @dataclass(frozen=True, eq=False, repr=False)

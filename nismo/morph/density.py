@@ -26,6 +26,10 @@ class Density(Record, tag="Density"):
         return len(self.components[0].axes.bounds)
 
     @property
+    def heaviest(self) -> Component:
+        return self.components[self.weights.argmax()]
+
+    @property
     def n_uniforms(self) -> int:
         """One picks the component, one is a radius, and each axis has its own."""
         return self.ndim + 2

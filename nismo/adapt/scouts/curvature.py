@@ -19,7 +19,7 @@ FAR_OFF = 2.5  # a scatter of log Psi at which a pilot says little else
 
 def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
     pilots, pool = [b.points for b in archive.recent if b.source == "pilot"], run.pool
-    main = fit.components[fit.weights.argmax()]
+    main = fit.heaviest
     if not pilots or fit.ndim > peaks.MAX_NDIM or archive.made_by("curvature") or main.has_gate:
         return []
     seen = pilots[0][pilots[0].height > -np.inf]

@@ -21,7 +21,7 @@ LOST = 1.5  # the scatter of the threads' log densities from which the fit no lo
 
 
 def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
-    component, batches = fit.components[fit.weights.argmax()], []
+    component, batches = fit.heaviest, []
     if (map_ := component.triangular) is None:
         return []
     groups = np.count_nonzero(map_.gate_slopes, axis=0)

@@ -10,7 +10,7 @@ from nismo.adapt.archive import Archive, Batch
 from nismo.adapt.peaks import MAX_NDIM, Frame, NoPeak, summit
 from nismo.adapt.run import Run
 from nismo.core.arrays import Array, log_sum_exp
-from nismo.core.candidates import Candidates
+from nismo.core.candidates import LOWEST, Candidates
 from nismo.morph.density import Density
 
 NEGLIGIBLE = -10.0  # the log of a share of Z
@@ -98,7 +98,7 @@ def _starts(
     """In turn, the points highest for their distance from q0, and those with the largest Psi."""
     frames = [Frame.of(component, rng) for component in density.components]
     log_q0 = density.log_prob(seen.points)
-    usable = (seen.height > -1e150) & (log_q0 > -np.inf)
+    usable = (seen.height > LOWEST) & (log_q0 > -np.inf)
     x, height, log_q0 = seen.points[usable], seen.height[usable], log_q0[usable]
     distances = np.array([(frame.inward(x) ** 2).sum(axis=1) for frame in frames])
     nearest = distances.min(axis=0)
