@@ -53,7 +53,7 @@ def sinusoid(bench):
             }
 
         runs = columns(
-            [bench.kept(("ours", "sinusoid", amplitude, s), partial(measure, s)) for s in range(10)]
+            [bench.kept(("ours", "sinusoid", amplitude, s), partial(measure, s)) for s in range(20)]
         )
         rows.append(
             [

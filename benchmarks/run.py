@@ -15,6 +15,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import accuracy
 import from_prior
+import hidden
 import interfaces
 import necks
 import schemes
@@ -29,6 +30,9 @@ SECTIONS = {
     "calibration": accuracy.calibration,
     "calibration-plot": accuracy.calibration_plot,
     "necks": necks.table,
+    "hidden-draws": hidden.from_draws,
+    "hidden-prior": hidden.from_prior,
+    "planets": hidden.planets,
     "unseen": accuracy.unseen,
     "large": interfaces.large,
     "prior-peers": from_prior.against_peers,

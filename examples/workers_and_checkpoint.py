@@ -23,8 +23,8 @@ draws = np.random.default_rng(0).multivariate_normal([0.8, 0.7], [[0.8, 0.7], [0
 # Workers need no `if __name__ == "__main__"` guard. On a cluster, keep the checkpoint somewhere
 # that outlives the job, and submit the same script again.
 with tempfile.TemporaryDirectory() as folder:
-    options = {"logzerr": 0.001, "rng": 1, "n_workers": 2, "checkpoint": Path(folder, "run.db")}
-    stopped = nismo.evidence(model, draws, max_likelihood_calls=1000, **options)
+    options = {"logzerr": 0.0003, "rng": 1, "n_workers": 2, "checkpoint": Path(folder, "run.db")}
+    stopped = nismo.evidence(model, draws, max_likelihood_calls=2500, **options)
     resumed = nismo.evidence(model, draws, **options)
 
 exact = stats.multivariate_normal([0, 0], [[10, -9], [-9, 19]]).logpdf([1, 0])

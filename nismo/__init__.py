@@ -17,7 +17,6 @@ from nismo.core.progress import Progress
 from nismo.core.storage import load
 from nismo.model.callable import CallableModel
 from nismo.morph.proposal import MorphProposal
-from nismo.nested.sampler import NISMOSampler
 from nismo.nested.schemes.ensemble import EnsembleWalk
 from nismo.nested.schemes.metropolis import MetropolisWalk
 from nismo.nested.stopping import (
@@ -32,6 +31,7 @@ from nismo.results.comparison import Comparison, ModelScore, compare
 from nismo.results.info import MclmcInfo, NestedSamplerInfo, SmcInfo
 from nismo.results.merging import merge
 from nismo.results.result import Check, NISMOResult, __version__
+from nismo.sampler import NISMOSampler
 
 __all__ = [
     "CallableModel",

@@ -23,6 +23,7 @@ def evidence(
     executor: Executor | None = None,
     checkpoint: storage.PathLike | None = None,
     progress: ProgressOption = False,
+    improper_prior: bool = False,
 ) -> NISMOResult:
     """The evidence of a model, from its posterior draws or from its prior.
 
@@ -51,6 +52,9 @@ def evidence(
         As in ``NISMOSampler``.
     progress
         True for a bar, or a function that takes a ``Progress`` record.
+    improper_prior
+        Take the prior's density as it is written, although it has no integral. Only a Bayes
+        factor between models that share that prior has a meaning.
     """
     return estimate(
         *adapters.convert(model, draws),
@@ -63,4 +67,5 @@ def evidence(
         executor=executor,
         checkpoint=checkpoint,
         progress=progress,
+        improper_prior=improper_prior,
     )

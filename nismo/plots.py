@@ -11,11 +11,12 @@ from nismo.core.arrays import Array
 from nismo.core.errors import InputError
 from nismo.core.extras import require
 from nismo.morph.interface import Proposal, sample
-from nismo.results.comparison import Comparison, compare, printable
+from nismo.results.comparison import Comparison, compare
 from nismo.results.exports import weighted_rows
 from nismo.results.history import History
 from nismo.results.pareto import ParetoTail
-from nismo.results.result import NISMOResult, with_error
+from nismo.results.result import NISMOResult
+from nismo.results.summary import printable, with_error
 
 POSTERIOR, Q0, DOUBT = "#0072B2", "#E69F00", "#D55E00"
 LITERAL = {"parse_math": False, "usetex": False}

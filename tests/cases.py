@@ -253,3 +253,11 @@ TRAPS = {
     "heavy tails": heavy_tails,
     "spike and slab": spike_and_slab,
 }
+
+
+def twins(ndim=2):
+    """Two equal modes, which mirror each other; the draws are of one."""
+    return replace(
+        modes(ndim, shares=(0.5, 0.5), sd=0.05),
+        sampler=lambda n, rng: rng.normal(4, 0.05, (n, ndim)),
+    )

@@ -176,5 +176,8 @@ def test_a_search_that_a_limit_cut_short_is_made_up(tmp_path):
     case = modes(2)
     x = case.draws()
     arguments, options = (case.model, x[x[:, 0] > 0]), {"rng": 0, "checkpoint": tmp_path / "db"}
-    assert not nismo.evidence(*arguments, max_likelihood_calls=200, **options).info["full_search"]
+    with pytest.warns(nismo.NISMOWarning, match="not reliable"):
+        assert not nismo.evidence(*arguments, max_likelihood_calls=200, **options).checks[
+            "searched"
+        ]
     case.check(nismo.evidence(*arguments, **options))

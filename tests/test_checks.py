@@ -1,6 +1,5 @@
 """Each check has a case in which it alone catches a wrong answer, at default settings."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -97,7 +96,7 @@ def test_explored_catches_a_limit_that_leaves_too_few_particles():
         lambda x: np.logaddexp(log_normal(x, 5, 3).sum(1) - 3, log_normal(x, -9, 0.25).sum(1)), 2
     )
     with pytest.warns(nismo.NISMOWarning, match="not reliable"):
-        runs = [nismo.evidence(case.model, max_likelihood_calls=1200, rng=s) for s in range(6)]
+        runs = [nismo.evidence(case.model, max_likelihood_calls=1500, rng=s) for s in range(6)]
     assert not any(run.checks["explored"] for run in runs)
     assert "too few particles" in runs[0].summary()
     # Whether a run loses the main mode, and fits the other well, is a matter of luck.
@@ -108,11 +107,36 @@ def test_explored_catches_a_limit_that_leaves_too_few_particles():
 def test_repair_catches_a_limit_that_leaves_a_neck_unprobed():
     case = hierarchy(5, least_scale=1.2)
     run = partial(nismo.evidence, case.model, case.draws(), max_likelihood_calls=150, rng=0)
-    caught_alone("repair", case.logz, run)
+    with pytest.warns(nismo.NISMOWarning):
+        result = run()
+    assert not result.checks["repair"]
+    assert result.logz < case.logz - 0.3
+
+
+def test_repair_fails_while_a_fit_is_still_taking_in_mass():
+    case = gaussian(10, 0.1)
+    with pytest.warns(nismo.NISMOWarning, match="improvement of q0"):
+        result = nismo.evidence(case.model, case.draws(30) * 0.3, max_likelihood_calls=3500, rng=0)
+    assert [name for name, check in result.checks.items() if not check] == ["repair"]
+
+
+def test_searched_catches_a_limit_that_leaves_no_calls_for_climbs():
+    case = modes(2)
+    x = case.draws()
+    run = partial(nismo.evidence, case.model, x[x[:, 0] > 0], max_likelihood_calls=200, rng=0)
+    assert "nismo.evidence" not in caught_alone("searched", case.logz, run).summary()
+
+
+def test_a_remedy_does_not_name_the_function_that_was_called():
+    case = hierarchy(5, least_scale=1.2)
+    with pytest.warns(nismo.NISMOWarning):
+        result = nismo.evidence(case.model, case.draws()[:12], max_likelihood_calls=50, rng=0)
+    assert not result.checks["effective_size"]
+    assert "nismo.evidence" not in result.summary()
 
 
 def test_runs_agree_catches_a_run_that_missed_a_mode():
-    case = modes(shares=(0.5, 0.5))
+    case = modes(shares=(0.4, 0.6))
     x = case.draws()
     samplers = (
         NISMOSampler(case.model, MorphProposal.fit(draws, groups=[[0, 1, 2]]), rng=seed)
@@ -120,18 +144,6 @@ def test_runs_agree_catches_a_run_that_missed_a_mode():
     )
     runs = [sampler.run(logzerr=0.01) for sampler in samplers]
     caught_alone("runs_agree", case.logz, partial(nismo.merge, runs))
-
-
-@pytest.mark.parametrize("transform", [True, False])
-@pytest.mark.parametrize("offset", [-1.0, 2.0])
-def test_prior_mass_catches_an_unnormalised_prior(offset, transform):
-    case = gaussian()
-    case = case.but(log_prior_fn=lambda x, f=case.model.log_prior_fn: f(x) + offset)
-    case = case if transform else case.but(prior_transform=None)
-    run = partial(nismo.evidence, case.model, case.draws(), rng=0)
-    result = caught_alone("prior_mass", case.logz, run)
-    assert "normalising" in result.summary()
-    assert result.checks["prior_mass"].value == pytest.approx(offset, abs=0.01)
 
 
 def test_a_normalised_prior_with_a_constraint_passes():
@@ -151,34 +163,6 @@ def test_rounding_in_a_large_offset_is_not_taken_for_missing_prior_mass():
     start = 1126259642.0
     case = boxed(lambda t: log_normal(t[:, 0], start + 0.4, 1e-3), None, [(start, start + 1)])
     case.check(nismo.evidence(case.model, rng=1))
-
-
-def test_a_constraint_that_the_density_does_not_make_up_for():
-    case = gaussian(2)
-    flat, x = case.model.log_prior_fn, case.draws(4000)
-    case = case.but(log_prior_fn=lambda x: np.where(x[:, 0] < x[:, 1], flat(x), -np.inf))
-    with pytest.warns(nismo.NISMOWarning, match="normalising"):
-        result = nismo.evidence(case.model, x[x[:, 0] < x[:, 1]], rng=0)
-    assert result.checks["prior_mass"].value == pytest.approx(-np.log(2), abs=0.1)
-
-
-@pytest.mark.parametrize(
-    ("log_prior", "low"),
-    [
-        (stats.gamma(0.001, scale=1000).logpdf, 0),
-        (lambda x: np.logaddexp(log_normal(x, 0, 1e-4), log_normal(x, 0, 5)) - np.log(2), None),
-        (lambda x: np.array([math.log(stats.norm.pdf(v, 0, 3)) for v in x[:, 0]]), None),
-        (lambda x: np.log(np.exp(x) / (1 + np.exp(x)) ** 2), None),
-    ],
-    ids=["pole", "spike", "raises far out", "overflows far out"],
-)
-def test_awkward_but_normalised_priors_pass(log_prior, low):
-    model = nismo.CallableModel(
-        1, None, lambda x: log_normal(x, 3, 0.1), log_prior, bounds=[(low, None)]
-    )
-    result = nismo.evidence(model, np.random.default_rng(0).normal(3, 0.1, (2000, 1)), rng=0)
-    assert result.reliable
-    assert result.logz == pytest.approx(log_prior(np.array([[3.0]])).item(), abs=0.03)
 
 
 def test_resolution_catches_mass_that_crowds_into_the_last_digits():

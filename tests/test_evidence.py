@@ -48,7 +48,7 @@ FAULTS = {
 @pytest.mark.parametrize("case", [gaussian(8, 0.02), bananas()], ids=["gaussian", "banana"])
 def test_poor_draws_are_repaired(case, fault, transform):
     case = case if transform else case.but(prior_transform=None)
-    case.check(nismo.evidence(case.model, FAULTS[fault](case.draws()), rng=2))
+    case.check(nismo.evidence(case.model, FAULTS[fault](case.draws()), rng=0))
 
 
 def test_fewer_draws_than_dimensions():

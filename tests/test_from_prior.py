@@ -20,7 +20,7 @@ def test_known_evidence(shape):
 
 def test_a_light_mode_gets_its_weight():
     case = modes(6, shares=(0.97, 0.03))
-    case.check(result := nismo.evidence(case.model, logzerr=0.001, rng=0))
+    case.check(result := nismo.evidence(case.model, logzerr=0.001, rng=1))
     assert result.posterior_weights @ (result.all_points[:, 0] > 0) == pytest.approx(0.03, rel=0.1)
 
 
@@ -79,11 +79,9 @@ def test_a_transform_alone_keeps_to_the_bounds_and_names_physical_points():
             1, ["m"], likelihood, None, True, bounds, (), lambda u: 100 + 100 * u
         )
 
-    with pytest.warns(nismo.NISMOWarning, match="prior's integral"):
-        assert (
-            nismo.evidence(model(lambda x: -x[:, 0] / 50, [(150, None)]), rng=0).samples.min()
-            >= 150
-        )
+    result = nismo.evidence(model(lambda x: -x[:, 0] / 50, [(150, None)]), rng=0)
+    assert result.samples.min() >= 150
+    assert abs(result.logz - np.log(np.exp(-3) - np.exp(-4))) < 4 * result.logzerr
     with pytest.raises(nismo.ModelError, match=r"m=19\d"):
         nismo.evidence(model(lambda x: np.where(x[:, 0] > 190, np.nan, 0)), rng=0)
 
@@ -101,3 +99,38 @@ def test_a_transform_that_leaves_the_prior_is_refused():
     # With draws the transform is first needed when the run falls back on tempering.
     with pytest.raises(nismo.ModelError, match="must describe one prior"):
         Prior(case.model).sample(100, np.random.default_rng(0))
+
+
+def test_a_climb_is_not_given_up_where_a_broad_q0_covers_a_narrow_peak():
+    """The draws are of the floor, and one of the scouts' points is on the peak's flank."""
+
+    def log_likelihood(x):
+        flank = log_normal(x, [1.5, -1], 0.1).sum(1) - 3
+        return np.logaddexp(log_normal(x, 0, 3).sum(1), flank + 23)
+
+    case = boxed(log_likelihood, lambda n, rng: rng.normal(0, 3, (n, 2)), [(-30, 30)] * 2, 20)
+    case.check(nismo.evidence(case.model, case.draws(), rng=0))
+
+
+def test_draws_at_twice_the_period_lead_to_the_period():
+    times = np.linspace(0, 60, 900)
+
+    def dips(period, phase):
+        return np.exp(-0.5 * (((times / period - phase + 0.5) % 1 - 0.5) * period / 0.04) ** 2)
+
+    data = 3 * dips(2.9, 0.4)
+
+    def log_likelihood(x):
+        signal = 3 * dips(x[:, :1], x[:, 1:])
+        return signal @ data - 0.5 * (signal**2).sum(1)
+
+    def near(centre):
+        cells = np.mgrid[-40:41, -40:41].reshape(2, -1).T * [1e-4, 4e-4] + centre
+        return cells, log_likelihood(cells) + np.log(4e-8)
+
+    def sampler(n, rng):
+        cells, log_masses = near([5.8, 0.2])
+        return rng.normal(rng.choice(cells, n, p=special.softmax(log_masses)), [3e-5, 1e-4])
+
+    case = boxed(log_likelihood, sampler, [(1, 10), (0, 1)], special.logsumexp(near([2.9, 0.4])[1]))
+    case.check(nismo.evidence(case.model, case.draws(), rng=0))

@@ -168,3 +168,17 @@ def test_draws_of_a_trap_have_the_density_that_is_stated(trap):
         overlaps.append(special.expit(second.log_prob(x) - first.log_prob(x)).mean())
     assert overlaps[0] == pytest.approx(overlaps[1], abs=0.006)
     assert overlaps[0] < 0.45
+
+
+def test_a_ridge_that_winds_round_two_angles_is_one_band():
+    rng, turn = np.random.default_rng(0), 2 * np.pi
+    first = rng.uniform(0, turn, 4000)
+    x = np.column_stack([first, rng.normal(1 - first, 0.02) % turn / turn])
+    q0 = MorphProposal.fit(x, bounds=[(0, turn), (0, 1)], periodic=[0, 1])
+    draws = q0.sample(20_000, 0)
+    exact = stats.norm.logpdf(
+        (draws[:, 0] + turn * draws[:, 1] - 1 + np.pi) % turn - np.pi, 0, 0.02
+    )
+    weights = np.exp(exact - q0.log_prob(draws))
+    assert weights.mean() == pytest.approx(1, abs=0.01)
+    assert weights.var() < 0.1

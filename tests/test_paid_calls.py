@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import Counted, Normal, bananas, boxed, fingerprint, gaussian, log_normal
+from cases import Counted, Normal, bananas, boxed, fingerprint, gaussian, log_normal, twins
 
 import nismo
 from nismo import NISMOSampler
@@ -106,8 +106,8 @@ OLD = boxed(
 )
 
 
-def format_1(name, folder):
-    packed = Path(__file__).with_name("checkpoints_1") / f"{name}.db.gz"
+def unpacked(version, name, folder):
+    packed = Path(__file__).with_name(f"checkpoints_{version}") / f"{name}.db.gz"
     (path := folder / "run.db").write_bytes(gzip.decompress(packed.read_bytes()))
     return path
 
@@ -115,7 +115,7 @@ def format_1(name, folder):
 @pytest.mark.parametrize(("name", "draws"), [("draws", OLD.draws(500)), ("prior", None)])
 def test_the_points_of_format_1_start_the_archive(name, draws, tmp_path):
     options = {"case": OLD, "likelihood": OLD.model.log_likelihood_fn}
-    stored = n_stored(path := format_1(name, tmp_path))
+    stored = n_stored(path := unpacked(1, name, tmp_path))
     result, made = leg(path, draws, **options)
     OLD.check(result)
     assert result.n_likelihood_calls > made + 0.9 * stored > made + 800
@@ -126,10 +126,23 @@ def test_the_points_of_format_1_start_the_archive(name, draws, tmp_path):
     assert (made, fingerprint(again)) == (0, fingerprint(result))
 
 
+def test_a_finished_run_of_format_2_goes_on_to_the_copy_that_it_lacked(tmp_path):
+    case = twins().but(prior_transform=None)
+    options = {"case": case, "likelihood": case.model.log_likelihood_fn, "logzerr": 0.05}
+    stored = n_stored(path := unpacked(2, "draws", tmp_path))
+    result, made = leg(path, case.draws(300), **options)
+    case.check(result, 0.05)
+    assert result.n_likelihood_calls == pytest.approx(made + stored, abs=5)
+    again, made = leg(path, case.draws(300), **options)
+    assert (made, fingerprint(again)) == (0, fingerprint(result))
+
+
 def test_the_walks_of_format_1_are_replayed(tmp_path):
     model = OLD.but(log_likelihood_fn=(counted := Counted(OLD.model.log_likelihood_fn))).model
     options = {"n_live": 50, "rng": 0, "proposal_scheme": "s-rwalk"}
-    sampler = NISMOSampler(model, Normal(1, 0.3), checkpoint=format_1("walks", tmp_path), **options)
+    sampler = NISMOSampler(
+        model, Normal(1, 0.3), checkpoint=unpacked(1, "walks", tmp_path), **options
+    )
     result = sampler.run(dlogz=0.1)
     assert (result.logz, result.n_likelihood_calls) == (pytest.approx(-2.9692121087), 9108)
     assert counted.n <= WITNESSES

@@ -54,6 +54,15 @@ def test_format_1_opens_whole():
     assert result.checks["weight_tail"].passed
 
 
+def test_format_2_opens_whole():
+    result = nismo.load(Path(__file__).with_name("format_2.npz"))
+    assert result.q0.log_prob(result.all_points) == pytest.approx(result.candidates.log_q0)
+    assert result.summary().splitlines()[::2] == [
+        "log Z = -6.6852 +/- 0.0064",
+        "Reliable: all 4 checks passed.",
+    ]
+
+
 def header(**content):
     return np.frombuffer(json.dumps(content).encode(), np.uint8)
 

@@ -8,6 +8,7 @@ from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.storage import Record
 from nismo.morph.density import Density
+from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample
 
 
@@ -35,6 +36,7 @@ class Population(Record, tag="Population"):
     logz: float = 0.0
     finished: bool = False
     sparse: bool = False  # whether a limit left too few particles to trust
+    n_prior_draws: int = 0  # that it started from
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +64,19 @@ class Archive(Record, tag="Archive"):
     n_calls: int = 0
     n_points: int = 0  # in the checkpoint by then
     n_undefined: int = 0  # NaNs that counted as zero
+    symmetry: Symmetry | None = None  # None until it has been looked for at posterior draws
 
     def plus(self, batches: Iterable[Batch]) -> "Archive":
         return replace(self, batches=(*self.batches, *batches))
 
     def made_by(self, *sources: str) -> list[Batch]:
         return [batch for batch in self.batches if batch.source in sources]
+
+    @property
+    def best(self) -> Candidates:
+        """The highest point."""
+        tops = [b.points[[b.points.height.argmax()]] for b in self.batches if len(b.points)]
+        return max(tops, key=lambda top: top.height[0])
 
     @property
     def recent(self) -> tuple[Batch, ...]:

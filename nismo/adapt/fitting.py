@@ -8,7 +8,7 @@ from nismo.adapt.archive import Archive
 from nismo.adapt.run import Run
 from nismo.adapt.weighing import Weighed, distinct
 from nismo.core.arrays import effective_size, log_sum_exp, next_temperature
-from nismo.core.candidates import Candidates
+from nismo.core.candidates import ATOM, Candidates
 from nismo.morph.density import Density
 from nismo.morph.divergence import Values
 from nismo.morph.layered import reshaped
@@ -92,7 +92,8 @@ def _refined(run: Run, archive: Archive, weighed: Weighed, fit: Density) -> Dens
     # Points from wide scouts and from poorer fits may lie where little matters.
     matters = np.maximum(weighed.mass, weighed.mass_under(fit.without_tails()))
     weights = np.sqrt(np.minimum(matters * len(matters), 1))
-    values = Values(weighed.points, weighed.log_posterior, weights)[weights > 0.02]
+    values = Values(weighed.points, weighed.log_posterior, weights)
+    values = values[(weights > 0.02) & (weighed.log_rate < ATOM)]
     values = _with_unweighed(archive, fit, values)[-MOST_VALUES:]
     if len(values.x) < 50 or np.isfinite(values.log_posterior).mean() < 0.3:
         return fit

@@ -17,7 +17,7 @@ from nismo.core import validate
 from nismo.morph.proposal import HELD_OUT, MorphProposal
 from nismo.morph.training import split
 from nismo.nested.loop import Limits
-from nismo.nested.sampler import NISMOSampler
+from nismo.nested.sampler import Sampler
 from nismo.nested.stopping import Criterion, RemainingFraction, Step, StoppingPolicy
 from nismo.results.result import NISMOResult
 
@@ -25,6 +25,7 @@ N_LIVE = 200
 LEAST_DRAWS = 512
 SPARE_DRAWS = 256  # a short run's own error bar is noisy, and would often miss the target
 LEAST_SHARE = 0.1  # of the calls before it, which is cheap insurance against a poor forecast
+MOST_INSURANCE = 8_000
 POSTERIOR_DRAWS = 2_048  # a user who had no draws wants a posterior too
 OUT_OF_REACH_DRAWS = 200_000  # when a hundred times the most that are allowed would not do
 HOPELESS = 100.0  # a variance of Psi / Z from which rejection cannot reach the posterior's bulk
@@ -43,15 +44,25 @@ class _Never(Criterion):
 def sample_once(run: Run, archive: Archive) -> NISMOResult:
     """The unchecked result."""
     pool, last = run.pool, archive.rounds[-1]
+    can_walk = pool.calls_left > WALK_CALLS_PER_AXIS * last.q0.ndim
+    if last.forecast.variance > HOPELESS and can_walk and last.limit > 0:
+        return _named(run, *_by_walks(run, _frozen(run, archive)))
+    return by_draws(run, archive)
+
+
+def by_draws(run: Run, archive: Archive) -> NISMOResult:
+    return _named(run, *_by_draws(run, archive, _frozen(run, archive)))
+
+
+def _frozen(run: Run, archive: Archive) -> MorphProposal:
     assert archive.draws is not None
     run.begin(stage=1_000 + len(archive.rounds))
     held_out = split(archive.draws)[1].equal(HELD_OUT, run.rng)
-    q0 = MorphProposal(last.q0, pool.model.parameter_names, held_out)
-    can_walk = pool.calls_left > WALK_CALLS_PER_AXIS * q0.ndim
-    if last.forecast.variance > HOPELESS and can_walk and last.limit > 0:
-        result, short = _by_walks(run, q0)
-    else:
-        result, short = _by_draws(run, archive, q0)
+    return MorphProposal(archive.rounds[-1].q0, run.pool.model.parameter_names, held_out)
+
+
+def _named(run: Run, result: NISMOResult, short: str) -> NISMOResult:
+    """The result, with the reason for its end."""
     reason = result.termination_reason
     if result.logzerr <= run.target:
         reason = "logzerr"
@@ -66,12 +77,12 @@ def _by_draws(run: Run, archive: Archive, q0: MorphProposal) -> tuple[NISMOResul
     if pool.max_calls == math.inf and wanted > planning.MOST_DRAWS:
         size = OUT_OF_REACH_DRAWS if wanted > 100 * planning.MOST_DRAWS else planning.MOST_DRAWS
     least = POSTERIOR_DRAWS if archive.population and not archive.made_by("draws") else LEAST_DRAWS
-    least = max(least, int(LEAST_SHARE * archive.n_calls))
+    least = max(least, min(int(LEAST_SHARE * archive.n_calls), MOST_INSURANCE))
     # Draws that an earlier leg of the run has paid for are never left out.
     paid = (
         max(pool.journal.get("leg")["n_points"] - archive.n_points, 0) if len(pool.prepaid) else 0
     )
-    sampler = NISMOSampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="sobol_morph")
+    sampler = Sampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="sobol_morph")
     limits = Limits(candidates=max(size + SPARE_DRAWS, least, paid))
     result = sampler.run_in(pool, run.rng, StoppingPolicy([_Never(1)]), run.report, limits)
     scatter, bias = forecast.tail_errors(max(len(result.candidates), 1))
@@ -82,7 +93,7 @@ def _by_draws(run: Run, archive: Archive, q0: MorphProposal) -> tuple[NISMOResul
 def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:
     """One pass measures the error and cost of walks, and so sets the live points of the next."""
     pool, seconds = run.pool, run.pool.seconds_left
-    sampler = NISMOSampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="en-rwalk")
+    sampler = Sampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="en-rwalk")
     pilot = sampler.run_in(pool, run.rng, WALKED_OUT, run.report)
     wanted = planning.MARGIN * (pilot.logzerr / run.target) ** 2
     calls = planning.MOST_DRAWS if pool.max_calls == math.inf else pool.calls_left

@@ -3,14 +3,15 @@
 import math
 from dataclasses import replace
 
-from nismo.adapt import planning
-from nismo.adapt.archive import Archive, Round
+from nismo.adapt import planning, symmetries
+from nismo.adapt.archive import Archive, Batch, Round
 from nismo.adapt.fitting import refit
 from nismo.adapt.mixing import mixed
 from nismo.adapt.restart import restarted
 from nismo.adapt.run import Run
-from nismo.adapt.scouts import SCOUTS
+from nismo.adapt.scouts import SCOUTS, search
 from nismo.adapt.undefined import refuse_near_mass
+from nismo.core.candidates import Candidates
 from nismo.core.progress import Progress
 
 
@@ -26,12 +27,15 @@ def adapt(run: Run, archive: Archive) -> Archive:
 
 
 def _round(run: Run, archive: Archive) -> Archive:
-    archive = restarted(run, archive)  # by tempering, if too few of its points count
-    if size := planning.round_size(run, archive):
-        archive = archive.plus(run.draw("q0", archive.rounds[-1].q0, run.afford(size, 0.6)))
-    fit, archive = refit(run, archive)
-    pilot = run.afford(planning.pilot_size(run, archive), 0.4)
-    archive = archive.plus(run.draw("pilot", fit, pilot))
+    run.layers = replace(run.layers, symmetry=archive.symmetry)
+    with run.pool.limited(calls=run.pool.calls_left - search.reserve(run, archive)):
+        archive = restarted(run, archive)  # by tempering, if too few of its points count
+        archive = _with_symmetry(run, archive)
+        if size := planning.round_size(run, archive):
+            archive = archive.plus(run.draw("q0", archive.rounds[-1].q0, run.afford(size, 0.6)))
+        fit, archive = refit(run, archive)
+        pilot = run.afford(planning.pilot_size(run, archive), 0.4)
+        archive = archive.plus(run.draw("pilot", fit, pilot))
     for name, scout in SCOUTS.items():
         if run.pool.out_of_time:
             break
@@ -41,6 +45,19 @@ def _round(run: Run, archive: Archive) -> Archive:
         archive = replace(archive, spent={**archive.spent, name: spent})
     outcome = Round(*mixed(run, archive, fit), len(archive.batches), _limit_met(run))
     return replace(archive, rounds=(*archive.rounds, outcome))
+
+
+def _with_symmetry(run: Run, archive: Archive) -> Archive:
+    if archive.symmetry is not None:
+        return archive
+    assert archive.draws is not None
+    with run.pool.limited(calls=run.pool.calls_left / 2):
+        draws = run.pool.evaluate(archive.draws.equal(symmetries.TESTED_DRAWS, run.rng))
+        symmetry, images = symmetries.find(run.pool, run.layers, draws) if draws else (None, [])
+    run.cut_short |= symmetry is None
+    run.layers = replace(run.layers, symmetry=symmetry)
+    archive = archive.plus([Batch("images", Candidates.join(images))] if images else [])
+    return replace(archive, symmetry=symmetry, footprint=None if symmetry else archive.footprint)
 
 
 def _limit_met(run: Run) -> float:

@@ -6,24 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from nismo.adapt import cube, verdict
+from nismo.adapt import cube, double_prior, verdict
 from nismo.adapt.last_stage import sample_once
 from nismo.adapt.loop import adapt
+from nismo.adapt.prior import surveyed
 from nismo.adapt.run import Run
 from nismo.adapt.start import start
 from nismo.adapt.undefined import refuse_near_mass
 from nismo.core import storage, validate
+from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
-from nismo.core.progress import ProgressOption, reporter
-from nismo.model.callable import CallableModel
+from nismo.core.progress import ProgressOption, lowered, reporter
+from nismo.model.callable import CallableModel, no_prior
 from nismo.model.draws import read_draws
-from nismo.model.prior_mass import find_edges
+from nismo.model.edges import find_edges
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample, prepare
 from nismo.parallel.pool import check_workers
 from nismo.parallel.session import open_pool
 from nismo.results import checks
+from nismo.results.normalising import error_left, normalised
 from nismo.results.result import Check, NISMOResult
 
 MIN_CALLS = 50
@@ -45,11 +48,13 @@ def estimate(
     executor: Executor | None,
     checkpoint: storage.PathLike | None,
     progress: ProgressOption,
+    improper_prior: bool,
 ) -> NISMOResult:
     target, n_workers = validate.positive("logzerr", logzerr), check_workers(n_workers, executor)
     if max_likelihood_calls is not None:
         validate.integer("max_likelihood_calls", max_likelihood_calls, low=MIN_CALLS)
-    working, sample, layers = _take_in(model, draws, weights)
+    improper = validate.flag("improper_prior", improper_prior)
+    working, sample, points, layers = _take_in(model, draws, weights)
     opening = open_pool(
         working,
         rng,
@@ -64,7 +69,10 @@ def estimate(
         first_state = generator.bit_generator.state
         spare = PILOT_TIME * (max_wall_time or 0)
         layers = replace(layers, expired=lambda: pool.seconds_left < spare)
-        run = Run(pool, layers, target, int(generator.integers(2**62)), report, pool.max_calls)
+        mass, prior_draws = surveyed(pool, points, target, improper)
+        seed, error = int(generator.integers(2**62)), error_left(target, mass)
+        report = lowered(report, mass.log_mass)
+        run = Run(pool, layers, error, seed, report, pool.max_calls, prior_draws)
         result, found = _adapt_and_sample(run, sample)
 
     given = {
@@ -79,7 +87,7 @@ def estimate(
         "initial_rng_state": first_state,
     }
     result = checks.attach(replace(result, metadata=metadata), found)
-    result = checks.apply(result, working, None)
+    result = normalised(checks.apply(result, working, None), mass, improper, target)
     return result if working is model else cube.to_parameters(result, model)
 
 
@@ -106,13 +114,21 @@ def _adapt_and_sample(run: Run, draws: Sample | None) -> tuple[NISMOResult, dict
         "calls_before_freeze": result.n_likelihood_calls - int(result.candidates.n_calls.sum()),
         "n_undefined": n_undefined,
     }
-    return replace(result, info=info), found
+    result, model = replace(result, info=info), pool.model
+    tested = archive.made_by("draws")
+    sound = all(found.values()) and result.logz > -np.inf
+    if sound and draws and tested and model.log_prior_fn is not no_prior:
+        vetted = draws if archive.population else archive.draws or draws
+        if (once := double_prior.check(model, vetted, tested[0].points, result)) is None:
+            return checks.left_unchecked(result, double_prior.UNSEEN), found
+        found["prior_counted_once"] = once
+    return result, found
 
 
 def _take_in(
     model: CallableModel, draws: Any, weights: Any
-) -> tuple[CallableModel, Sample | None, Layers]:
-    """The model to work with, the checked draws, and the support of q0."""
+) -> tuple[CallableModel, Sample | None, Array, Layers]:
+    """The model to work with, the checked draws, a few points in the prior, and q0's support."""
     if draws is None:
         if model.prior_transform is None or weights is not None:
             raise InputError(
@@ -134,7 +150,8 @@ def _take_in(
             f"{model.describe(points[~inside][0])}. Check the prior, "
             "and the order of the columns."
         )
-    bounds = find_edges(model, points[inside][:8])
+    few = points[inside][:: -(-inside.sum() // 16)]
+    bounds = find_edges(model, few[:8])
     seen = points[inside] if sample is None else sample.x
     crossed = np.column_stack([seen.min(axis=0) < bounds[:, 0], seen.max(axis=0) > bounds[:, 1]])
-    return model, sample, Layers(np.where(crossed, model.bounds, bounds), model.periodic)
+    return model, sample, few, Layers(np.where(crossed, model.bounds, bounds), model.periodic)

@@ -15,6 +15,7 @@ from nismo.morph.density import Density
 STEPS, NEWTON_STEPS = 15, 5
 FIT_AT_START, OTHERS_AT_START = 0.7, 0.3  # any shares would do, but the fit usually wins
 LEAST_SEEN = 0.7, 1.0  # of a bulk, which noise alone may leave short of one, and of a Student-t
+NEVER_MET = 1e5  # a Psi / Z
 NEGLIGIBLE = 1e-4  # a share for which a component is not worth its cost in every `log_prob`
 # What no pilot has met is guarded by a share of the scouts' densities. Where q0 was right, a share
 # costs about as much variance, so it is kept to a part of the variance that there is anyway.
@@ -61,10 +62,15 @@ def _least_variance(parts: Array, mass: Array, shares: Array) -> Array:
     # Each part integrates to one, and mass of its own that no point has met is wasted.
     seen = np.maximum(parts.sum(axis=1), np.tile(LEAST_SEEN, shape[0])) + slack
     for _ in range(STEPS):
-        wanted = parts @ np.minimum(mass / (shares @ parts + 1e-300), 1e50) ** 2 + slack
+        wanted = parts @ (mass / _mixture(shares, parts, mass)) ** 2 + slack
         shares = shares * np.clip(wanted / seen, 1e-2, 1e2) ** 0.5
         shares /= shares.sum()
     return _polished(parts, mass, seen - slack, shares).reshape(shape)
+
+
+def _mixture(shares: Array, parts: Array, mass: Array) -> Array:
+    """No last stage would meet a larger Psi, and a point of no mass must not steer the shares."""
+    return shares @ parts + mass / NEVER_MET + 1e-300
 
 
 def _polished(parts: Array, mass: Array, seen: Array, shares: Array) -> Array:
@@ -72,11 +78,11 @@ def _polished(parts: Array, mass: Array, seen: Array, shares: Array) -> Array:
     from scipy import optimize
 
     def loss(shares: Array) -> float:
-        return float(mass @ (mass / (shares @ parts + 1e-300)) + seen @ shares)
+        return float(mass @ (mass / _mixture(shares, parts, mass)) + seen @ shares)
 
     for _ in range(NEWTON_STEPS):
-        q = shares @ parts + 1e-300
-        ratio = np.minimum(mass / q, 1e30)
+        q = _mixture(shares, parts, mass)
+        ratio = mass / q
         scaled = parts * (ratio * np.sqrt(2 / q))
         hessian, gradient = scaled @ scaled.T, seen - parts @ ratio**2
         scale = np.sqrt(np.diag(hessian) + 1e-3)

@@ -15,6 +15,8 @@ MOST_ROUNDS = 16
 LEAST_PILOT, LARGEST_PILOT = 256, 2_000
 SETTLING_ROUNDS = 4  # that are made whatever they cost
 LARGEST_ROUND = 6_000
+SMALL_SHARE = 0.1  # of the calls so far; after a long exploration, a round of that size is cheap
+HEAVY_TAIL = 0.02  # a share of the posterior at a large Psi, which such a round should mend
 HOPED_FOR = 0.25  # the share of the variance that a round leaves, until one has been seen
 LEAST_HOPED_FOR = 0.85  # and until several have failed, since one round's outcome is noisy
 
@@ -32,7 +34,8 @@ def round_size(run: Run, archive: Archive) -> float:
     fit = next((b.density for b in archive.made_by("pilot")[::-1]), None)
     if fit is None or archive.footprint is None:
         return 0
-    least = max(250, 2 * min(n_parameters(fit), 40 * fit.ndim))
+    least: float = max(250, 2 * min(n_parameters(fit), 40 * fit.ndim))
+    least = max(least, min(SMALL_SHARE * archive.n_calls / 4, LARGEST_ROUND))
     most = min(least * 2 ** len(archive.rounds), LARGEST_ROUND)
     return min(max(draws_needed(run, archive) / 4, least), most)
 
@@ -64,6 +67,10 @@ def worth_improving(run: Run, archive: Archive) -> bool:
     if unsettled[-1] and sum(unsettled) <= SETTLING_ROUNDS:
         return True
     cost = round_size(run, archive) + 2 * pilot_size(run, archive)
+    if cost < SMALL_SHARE * archive.n_calls and not has_stalled(archive, 2):
+        last = archive.rounds[-1].forecast
+        if last.tail_mass.sum() > HEAVY_TAIL or last.variance > 1 or found_more_mass(archive):
+            return True
     return (1 - _variance_left(archive)) * draws_needed(run, archive) > cost
 
 
@@ -72,7 +79,8 @@ def another_round_pays(run: Run, archive: Archive) -> bool:
         return True
     if run.pool.out_of_time or run.pool.calls_left < 3 * LEAST_PILOT:
         return False
-    if cut_short_earlier(run, archive):
+    never_limited = archive.rounds[-1].limit == math.inf
+    if cut_short_earlier(run, archive) or (archive.symmetry is None and never_limited):
         return True
     return len(archive.rounds) < MOST_ROUNDS and worth_improving(run, archive)
 

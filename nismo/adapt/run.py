@@ -6,6 +6,7 @@ import numpy as np
 
 from nismo.adapt.archive import Batch
 from nismo.adapt.weighing import Weigher
+from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.progress import Reporter
 from nismo.morph.density import Density
@@ -21,6 +22,7 @@ class Run:
     seed: int
     report: Reporter
     limit: float  # on all calls; each stage gives the pool a part of it
+    prior_draws: Array | None = None  # for a model that has no transform
     cut_short: bool = False  # whether a limit has refused calls to the present round
     undefined: list[Candidates] = field(default_factory=list)  # its points that gave NaN
     weigher: Weigher = field(default_factory=Weigher)
@@ -36,6 +38,13 @@ class Run:
         most = 0 if self.pool.out_of_time else max(share * self.pool.calls_left, 0)
         self.cut_short |= bool(most < int(wanted))
         return int(min(wanted, most))
+
+    def from_prior(self, size: int) -> Array:
+        """At most so many draws of the prior; none if there is no way to make any."""
+        model, kept = self.pool.model, self.prior_draws
+        if model.prior_transform is not None and size:
+            return model.transform(self.rng.random((size, model.ndim)))
+        return np.empty((0, model.ndim)) if kept is None else self.rng.permutation(kept)[:size]
 
     def draw(self, source: str, density: Density, size: int) -> list[Batch]:
         """Evaluated draws from a density; no batch if there are no calls for any."""

@@ -9,6 +9,7 @@ import numpy as np
 from nismo.adapt.archive import Archive, Batch, Population
 from nismo.adapt.run import Run
 from nismo.adapt.scouts.draws import at_random
+from nismo.core import storage
 from nismo.core.arrays import quantiles
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
@@ -47,10 +48,10 @@ def start(run: Run, draws: Sample | None) -> Archive:
 def _leg(run: Run, archive: Archive) -> dict[str, Any]:
     """What the checkpoint held when the present settings came into force.
 
-    Under the same settings a run asks for the same points again, and finds them. Under others, or
-    after a time limit, it would not, so all that is stored counts as spent from the start.
+    Under the same settings a run asks for the same points again, and finds them. Under others, in
+    another format or after a time limit, it would not, so all that is stored counts as spent.
     """
-    journal, settings = run.pool.journal, (run.target, run.limit)
+    journal, settings = run.pool.journal, (run.target, run.limit, storage.FORMAT)
     before = journal.get("leg")
     if before and before["settings"] == settings and not journal.get("timed out"):
         return before

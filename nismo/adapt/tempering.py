@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nismo.adapt import symmetries
 from nismo.adapt.archive import Batch, Population
 from nismo.adapt.cube import Prior
 from nismo.adapt.run import Run
@@ -20,7 +21,7 @@ from nismo.core.arrays import (
     normalise,
     systematic,
 )
-from nismo.core.candidates import LOWEST, Candidates
+from nismo.core.candidates import ATOM, LOWEST, Candidates
 from nismo.core.errors import ModelError
 from nismo.core.progress import Progress
 from nismo.morph.density import Density
@@ -32,6 +33,7 @@ from nismo.parallel.session import probe
 
 KEPT = 0.35  # the share of its effective size that the population keeps at each step
 RENEWED = 0.75  # the share of particles to replace at each step
+LEAST_RENEWED, PATIENCE = 0.5, 4  # after so many sweeps, those that are left seldom move
 POOR_RATE = 0.35  # of accepted Morph proposals, below which a better fit is sought
 LAST_ROUNDS = 3  # settled populations that are pooled, for a larger sample and fuller tails
 STAND_IN = -1e6  # a constant log likelihood below this is taken to mean "excluded"
@@ -60,19 +62,24 @@ class Tempering:
         self.budget = self.pool.calls_left
         self.scale = 0.7  # of the local moves
         self.curved = False  # whether a thorough fit has proved much better than a quick one
-        self.n_modes = 1
+        self.n_modes, self.n_prior_draws = 1, start.n_prior_draws
         self.noted: list[Candidates] = []  # starting points for the search
         self.stages: list[Batch] = []  # each step's Morph, with its first draws
 
     @property
     def size(self) -> int:
-        wanted = 700 + 50 * min(self.reference.ndim, 100) + 100 * min(self.n_modes - 1, 30)
+        wanted = 700 + 50 * min(self.reference.ndim, 100) + 100 * min(max(self.n_modes - 4, 0), 30)
         affordable = max(self.budget / 25, min(self.budget / 8, FEWEST_PARTICLES), 50)
         return int(min(wanted, affordable))
 
     def run(self) -> tuple[Sample, Population, list[Batch]]:
         """The last draws, how far they have come, and what the archive should know of the way."""
         rounds, settled = [self.start.particles or self._first()], True
+        if self.layers.symmetry is None:
+            # Far from the mass a flip may seem to hold. The loop makes up for a lost mirror image.
+            best = rounds[0][np.argsort(-rounds[0].height)[: 2 * symmetries.TESTED_DRAWS]]
+            found = symmetries.find(self.pool, self.layers, best, with_flips=False)[0]
+            self.layers = replace(self.layers, symmetry=found)
         for step in range(MAX_STEPS):
             if len(rounds) == LAST_ROUNDS or not self._can_afford():
                 break
@@ -89,7 +96,15 @@ class Tempering:
             self.report(lambda update=update: update)  # type: ignore[misc]
         particles, finished = Candidates.join(rounds), len(rounds) == LAST_ROUNDS
         sparse = self.size < FEWEST_PARTICLES
-        end = Population(self.start.reference, particles, self.beta, self.logz, finished, sparse)
+        end = Population(
+            self.start.reference,
+            particles,
+            self.beta,
+            self.logz,
+            finished,
+            sparse,
+            self.n_prior_draws,
+        )
         points = self.rng.permutation(particles.points)
         return condense(points, np.ones(len(points))), end, self._batches(particles)
 
@@ -102,9 +117,10 @@ class Tempering:
         distinct = np.unique(particles.points, axis=0, return_index=True)[1]
         return [*kept, *noted, Batch("population", particles[np.sort(distinct)])]
 
-    def _evaluate(self, points: Array) -> Candidates | None:
+    def _evaluate(self, points: Array, useless: Array | bool = False) -> Candidates | None:
         """With a Psi that keeps its slope however low the likelihood is."""
-        found = self.pool.evaluate(points, np.maximum(self.reference.log_prob(points), -1e300))
+        log_reference = np.maximum(self.reference.log_prob(points), -1e300)
+        found = self.pool.evaluate(points, np.where(useless, ATOM, log_reference))
         if found is None:
             return None
         log_psi = np.where(found.height > LOWEST, found.height - found.log_q0, -np.inf)
@@ -143,6 +159,7 @@ class Tempering:
                 "and time, narrow the prior, or give posterior draws."
             )
         self.logz, first = float(np.log(found / drawn)), Candidates.join(parts)
+        self.n_prior_draws += drawn * (self.start.reference is None)
         self.noted.append(first[np.argsort(first.log_psi)[-self.size :]])
         return first
 
@@ -185,8 +202,7 @@ class Tempering:
         for sweep in range(1, 12 + ndim):
             # Local moves reach what the Morph misses, and take over where it fits badly.
             if sweep % 4 == 0 if rate > 0.05 else sweep % 3 != 0:
-                move = DifferentialEvolution(particles.points, self.scale)
-                particles, moved = self._sweep(particles, move)
+                particles, moved = self._sweep(particles, self._local(particles, self.scale))
                 self.scale = float(np.clip(self.scale * (4 * moved.mean() + 0.1) ** 0.5, 1e-3, 2))
                 renewed += moved * min(1, 2 / ndim)
             else:
@@ -194,7 +210,8 @@ class Tempering:
                 self.curved |= thorough and sweep == 2 and moved.mean() > 1.3 * rate
                 rate = float(moved.mean())
                 renewed += moved
-            if np.minimum(renewed, 1).mean() > RENEWED or not self._can_afford():
+            wanted = RENEWED if sweep < PATIENCE else LEAST_RENEWED
+            if np.minimum(renewed, 1).mean() > wanted or not self._can_afford():
                 break
             if sweep == 1 and rate < POOR_RATE and not thorough:
                 self._fit(old.points, weights, thorough := True)
@@ -202,7 +219,7 @@ class Tempering:
                 self._fit(particles.points, np.ones(len(particles)), thorough)
         main = self.morph.heaviest
         if main.triangular is not None and (leads := main.triangular.influence() > 1).any():
-            for _ in range(2):
+            for _ in range(1 + main.triangular.is_hierarchy):
                 particles = self._sweep(particles, Slide(main, np.flatnonzero(leads)))[0]
         return self._spread(particles)
 
@@ -214,14 +231,20 @@ class Tempering:
             return particles
         few = particles[stuck]
         for scale in np.geomspace(1, 0.01, 8):
-            few = self._sweep(few, DifferentialEvolution(particles.points, scale))[0]
+            few = self._sweep(few, self._local(particles, scale))[0]
         return Candidates.join([particles[~stuck], few])
+
+    def _local(self, particles: Candidates, scale: float) -> Move:
+        """Steps along the differences of particles, within one copy of the posterior."""
+        home = self.morph.heaviest.home
+        move = DifferentialEvolution(home(np.unique(particles.points, axis=0)), scale)
+        return lambda x, rng: move(home(x), rng)
 
     def _sweep(self, particles: Candidates, move: Move) -> tuple[Candidates, Array]:
         """One Metropolis-Hastings step of every particle."""
         points, log_hastings = move(particles.points, self.rng)
         allowance = self.rng.standard_exponential(len(points))
-        trial = self._evaluate(points)
+        trial = self._evaluate(points, useless=log_hastings < -ATOM)
         if trial is None or len(trial) < len(points):
             return particles, np.zeros(len(points), bool)
         rise = trial.log_q0 - particles.log_q0 + self.beta * (trial.log_psi - particles.log_psi)

@@ -5,6 +5,7 @@ from typing import Any
 
 from nismo.adapt import planning
 from nismo.adapt.archive import Archive
+from nismo.adapt.peaks import MAX_NDIM
 from nismo.adapt.run import Run
 from nismo.adapt.scouts import search
 from nismo.results import checks
@@ -20,7 +21,20 @@ def described(run: Run, archive: Archive) -> dict[str, Any]:
     pilots, weighed = archive.made_by("pilot"), run.weigher.weigh(archive.batches)
     first = pilots[0].density if pilots else None
     lacked = weighed.forecast(first).tail_mass.sum() if weighed and first else 0.0
+    names, symmetry = run.pool.model.parameter_names, archive.symmetry
+    n_prior = sum(len(batch.points) for batch in archive.made_by("search", "cut search"))
+    n_prior += archive.population.n_prior_draws if archive.population else 0
+    unchecked = []
+    if len(names) > MAX_NDIM:
+        unchecked.append(f"other modes, which are not sought above {MAX_NDIM} dimensions")
+    elif not n_prior and search.was_full(archive):
+        unchecked.append("modes far from the posterior, since there are no draws of the prior")
     return {
+        "symmetries": symmetry.described(names) if symmetry else [],
+        "log_copies": symmetry.log_order if symmetry else 0.0,
+        # A basin of this share holds one of the draws, 95 times in 100.
+        "smallest_basin": min(3 / n_prior, 1.0) if n_prior else None,
+        "unchecked": unchecked,
         "rounds": len(archive.rounds),
         "modes_found": search.peaks_found(archive),
         "repaired": bool(lacked > REPAIRED),
@@ -35,7 +49,8 @@ def of_adaptation(run: Run, archive: Archive) -> dict[str, Check]:
         found["explored"] = checks.explored(population.beta, population.sparse)
     if archive.made_by("draws") and ended_by_limit:
         found["repair"] = checks.repair(_unsettled(archive))
-    return found
+    searched = search.was_full(archive) or run.pool.model.ndim > MAX_NDIM
+    return {**found, "searched": checks.searched(searched, archive.symmetry is not None)}
 
 
 def _unsettled(archive: Archive) -> str:

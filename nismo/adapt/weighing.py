@@ -12,7 +12,7 @@ import numpy as np
 from nismo.adapt.archive import Batch
 from nismo.adapt.forecast import TAIL, Forecast
 from nismo.core.arrays import Array, log_sum_exp
-from nismo.morph.component import ATOM, Component
+from nismo.morph.component import ON_WALL, Component
 from nismo.morph.density import Density
 
 LOG_LIMIT = 150.0  # on the log of any ratio of densities, so that its square stays finite
@@ -90,7 +90,7 @@ class Weigher:
 
         log_posterior = np.concatenate([b.points.log_posterior for b in batches])
         # Every component has an atom at a wall, but the draws there are the wide scouts' alone.
-        log_rate[log_rate > ATOM / 2] = 2 * ATOM
+        log_rate[log_rate > ON_WALL / 2] = 2 * ON_WALL
         stated = np.concatenate(
             [np.zeros(len(b.points)) if b.mass is None else b.mass for b in batches]
         )

@@ -1,9 +1,6 @@
 """Turn a bilby likelihood and priors into a model, and find its evidence."""
 
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from nismo import api
 from nismo.bilby.likelihood import LogLikelihood, marginalised, reference_value
@@ -22,7 +19,18 @@ def to_model(likelihood: Any, priors: Any, *, use_ratio: bool = False) -> Callab
     use_ratio
         Use ``log_likelihood_ratio``, so that log Z is the log Bayes factor against noise.
     """
-    return _model(likelihood, _sampled_prior(likelihood, priors), use_ratio)
+    prior = _sampled_prior(likelihood, priors)
+    model = BatchedPriorModel(
+        parameter_names=prior.names,
+        log_likelihood_fn=LogLikelihood(likelihood, prior, use_ratio),
+        log_prior_fn=prior.log_prob,
+        vectorized=False,
+        bounds=prior.bounds,
+        periodic=prior.periodic,
+        prior_transform=prior.transform,
+    )
+    model.__dict__["prior_error"] = prior.log_mass_err
+    return model
 
 
 def evidence(
@@ -42,21 +50,7 @@ def evidence(
     options
         Passed to ``nismo.evidence``.
     """
-    prior = _sampled_prior(likelihood, priors)
-    found = api.evidence(_model(likelihood, prior, use_ratio), result, **options)
-    return replace(found, logzerr=float(np.hypot(found.logzerr, prior.log_mass_err)))
-
-
-def _model(likelihood: Any, prior: Prior, use_ratio: bool) -> CallableModel:
-    return BatchedPriorModel(
-        parameter_names=prior.names,
-        log_likelihood_fn=LogLikelihood(likelihood, prior, use_ratio),
-        log_prior_fn=prior.log_prob,
-        vectorized=False,
-        bounds=prior.bounds,
-        periodic=prior.periodic,
-        prior_transform=prior.transform,
-    )
+    return api.evidence(to_model(likelihood, priors, use_ratio=use_ratio), result, **options)
 
 
 def _sampled_prior(likelihood: Any, priors: Any) -> Prior:

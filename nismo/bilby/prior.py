@@ -14,10 +14,10 @@ from nismo.bilby.keys import Key, Sample
 from nismo.core.arrays import Array, open_unit
 from nismo.core.errors import InputError
 from nismo.core.extras import require
+from nismo.model.prior_mass import allowed_share
 
 MASS_ERROR = 3e-4  # the target for the error of the log of the constraints' share
-MASS_POINTS = 2**22  # the most prior draws spent on it
-REPLICATES = 8
+MOST_MASS_ERROR = 0.1
 
 
 class Prior:
@@ -43,7 +43,13 @@ class Prior:
         ]
         # A joint prior's bounds cut it as a constraint does.
         cut = priors.constraint_keys or any(key.joint is not None for key in keys)
-        self.log_mass, self.log_mass_err = self._allowed_share() if cut else (0.0, 0.0)
+        share = allowed_share(self._allows, len(keys), MASS_ERROR) if cut else (0.0, 0.0)
+        self.log_mass, self.log_mass_err = share
+        if self.log_mass_err > MOST_MASS_ERROR:
+            raise InputError(
+                f"Only a share of {np.exp(self.log_mass):.0e} of the prior draws meet the "
+                "constraints. Narrow the priors to the region that they allow."
+            )
 
     def transform(self, u: Array) -> Array:
         """Draws from the prior before its constraints."""
@@ -83,28 +89,11 @@ class Prior:
                 met &= np.asarray(self.priors[name].prob(converted[name]), bool)
         return np.where(met, 0.0, -np.inf)
 
-    def _count_allowed(self, rows: Array) -> int:
-        inside = ((rows >= self.bounds[:, 0]) & (rows <= self.bounds[:, 1])).all(axis=1)
-        return int(np.sum(self._log_constraints(self._columns(rows[inside])) == 0))
-
-    def _allowed_share(self) -> tuple[float, float]:
-        """The log of the share of the transform's draws that the prior allows, and its error."""
-        qmc = require("scipy.stats", "bilby").qmc
-        engines = [qmc.Sobol(len(self.names), seed=seed) for seed in range(REPLICATES)]
-        hits, n, size = np.zeros(REPLICATES), 0, 2**11
-        while n * REPLICATES < MASS_POINTS:
-            hits += [self._count_allowed(self.transform(e.random(size))) for e in engines]
-            n, size = n + size, min(n + size, 2**15)
-            # Replicates that happen to agree still leave a doubt of one hit in the total.
-            error = np.sqrt(REPLICATES * hits.var(ddof=1) + 1) / max(hits.sum(), 1)
-            if error < MASS_ERROR:
-                break
-        if hits.sum() < 100:
-            raise InputError(
-                f"Only {hits.sum():.0f} of {n * REPLICATES:,} prior draws meet the constraints. "
-                "Narrow the priors to the region that they allow."
-            )
-        return float(np.log(hits.mean() / n)), float(error)
+    def _allows(self, u: Array) -> Array:
+        rows = self.transform(u)
+        inside: Any = ((rows >= self.bounds[:, 0]) & (rows <= self.bounds[:, 1])).all(axis=1)
+        inside[inside] = self._log_constraints(self._columns(rows[inside])) == 0
+        return inside
 
 
 def own_copy(priors: Any) -> Any:

@@ -13,6 +13,8 @@ from nismo.core.storage import Record
 # Below this a float cannot resolve a tenth of a nat, and a point has no weight.
 SENTINEL = -1e15
 LOWEST = -1e150  # the lowest height whose slope is followed; its square is still finite
+# A log q0 from which a point is an atom: draws pile up on it, so its Psi is nil and needs no call.
+ATOM = 1e7
 
 
 @dataclass(frozen=True, eq=False, repr=False)

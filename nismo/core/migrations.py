@@ -11,8 +11,13 @@ def _from_1(node: Node) -> Node:
     return node["fields"]["q0"] if node["record"] == "Prepared" else node
 
 
+def _from_2(node: Node) -> Node:
+    """Format 3 only adds records, and fields that have defaults."""
+    return node
+
+
 # Step k rewrites one record of format k + 1 as format k + 2.
-STEPS: tuple[Callable[[Node], Node], ...] = (_from_1,)
+STEPS: tuple[Callable[[Node], Node], ...] = (_from_1, _from_2)
 
 
 def upgrade(root: Any, version: int) -> Any:

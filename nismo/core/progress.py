@@ -1,10 +1,11 @@
 """Report a run's progress to a bar or a callback."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nismo.core.errors import InputError
 from nismo.core.extras import require
@@ -42,6 +43,12 @@ def reporter(option: ProgressOption) -> Iterator[Reporter]:
             yield show
     else:
         raise InputError(f"progress must be True, False or a function, not {option!r}.")
+
+
+def lowered(report: Reporter, by: float) -> Reporter:
+    """A reporter whose log Z is less by so much, if that is finite."""
+    by = by if math.isfinite(by) else 0.0
+    return lambda update: report(lambda: replace(now := update(), logz=now.logz - by))
 
 
 @contextmanager

@@ -32,6 +32,12 @@ def integer(name: str, value: Any, low: int = 1, high: float = np.inf) -> int:
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def positive(name: str, value: Any, below: float = np.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < below:
         limit = f" below {below:g}" if np.isfinite(below) else ""

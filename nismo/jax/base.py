@@ -11,7 +11,7 @@ import numpy as np
 from nismo.core import validate
 from nismo.core.errors import InputError
 from nismo.jax.problem import VERSIONS, Problem
-from nismo.model.prior_mass import log_prior_mass
+from nismo.model.prior_mass import by_lines, by_transform
 from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
 
@@ -38,8 +38,10 @@ class BlackjaxSampler(Sampler):
             result, found = self._sample(problem)
         # Walks would leak out of a prior whose log_prob lacks the edges that its draws have.
         has_evidence = result.success and np.isfinite(result.logz)
-        if has_evidence and (mass := log_prior_mass(problem.model, result.resample_equal(0, 16))):
-            found = {**found, "prior_mass": checks.prior_mass(*mass)}
+        if has_evidence:
+            model, points = problem.model, result.resample_equal(0, 16)
+            if mass := by_transform(model, 0.01) or by_lines(model, points):
+                found = {**found, "prior_mass": checks.unit_prior(mass)}
         return checks.attach(result, found)
 
     @abstractmethod

@@ -130,16 +130,13 @@ def convert_mcmc(function: Any, mcmc: Any, draws: Any = None) -> tuple[CallableM
 
 
 def _first_draw(site: Site, samples: Mapping[str, Array]) -> Any:
-    """The first draw of a latent site, which must have a proper density."""
+    """The first draw of a latent site, which must have a density."""
     name, base = site["name"], site["fn"]
     if base.support.is_discrete:
         raise InputError(f"The site {name!r} is discrete. Sum it out of the model.")
     while base is not None:
-        improper = distributions.ImproperUniform | distributions.MaskedDistribution
-        if isinstance(base, improper) or site["scale"] is not None:
-            raise InputError(
-                f"The prior of {name!r} is improper, masked or scaled, so there is no evidence."
-            )
+        if isinstance(base, distributions.MaskedDistribution) or site["scale"] is not None:
+            raise InputError(f"The prior of {name!r} is masked or scaled, so there is no evidence.")
         base = getattr(base, "base_dist", None)
     if name not in samples:
         raise InputError(f"The MCMC object has no draws of {name!r}: it ran another model.")

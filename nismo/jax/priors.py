@@ -12,7 +12,7 @@ from nismo.core.errors import ModelError
 from nismo.jax.batched import Batched
 from nismo.jax.tracing import trace
 from nismo.model.callable import CallableModel
-from nismo.model.prior_mass import find_edges
+from nismo.model.edges import find_edges
 
 BATCH = 1024
 

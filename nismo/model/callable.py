@@ -8,7 +8,7 @@ import numpy as np
 
 from nismo.core import validate
 from nismo.core.arrays import Array
-from nismo.core.candidates import SENTINEL, Candidates, blank, log_ratio
+from nismo.core.candidates import ATOM, SENTINEL, Candidates, blank, log_ratio
 from nismo.core.errors import InputError, ModelError, NISMOError
 from nismo.model.blobs import blob_array, split
 from nismo.model.priors import ByName, product, takes_names
@@ -173,6 +173,18 @@ class CallableModel:
             raise self._unusable("log_prior_fn", "NaN", theta[np.isnan(values)][0])
         return values
 
+    def log_prior_far_out(self, theta: Array) -> Array:
+        """The same where no run would call it, so that an overflow or an error counts as zero."""
+        try:
+            with np.errstate(all="ignore"):
+                values = np.concatenate([self._log_prior(rows) for rows in self._batches(theta)])
+        except (ArithmeticError, ValueError):
+            if len(theta) == 1:
+                return np.full(1, -np.inf)
+            parts = np.array_split(theta, min(len(theta), 8))
+            values = np.concatenate([self.log_prior_far_out(rows) for rows in parts])
+        return np.fmax(values, -np.inf)
+
     def transform(self, u: Array) -> Array:
         """The prior draws for rows of the unit cube."""
         return np.vstack([self._transform(rows) for rows in self._batches(u)])
@@ -226,7 +238,7 @@ class CallableModel:
 
     def _evaluate(self, theta: Array, log_q0: Array) -> Candidates:
         n, log_prior = len(theta), self._log_prior(theta)
-        called = log_prior > -np.inf
+        called = (log_prior > -np.inf) & (log_q0 < ATOM)
         log_likelihood, blobs = np.full(n, -np.inf), None
         if called.any():
             # Indexing copies, so a function that changes its argument harms nothing.
@@ -279,7 +291,9 @@ class CallableModel:
 
 
 class BatchedPriorModel(CallableModel):
-    """A model whose prior takes batches even when its likelihood takes one point at a time."""
+    """A model whose prior is ours: normalised, and batched even if the likelihood is not."""
+
+    prior_error = 0.0  # of the log of its mass
 
     def _call(self, name: str, rows: Array) -> Any:
         if name == "log_likelihood_fn":

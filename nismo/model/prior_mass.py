@@ -1,139 +1,167 @@
-"""Integrate the prior, where that can be done without the likelihood."""
+"""Integrate the prior through its transform, or along each axis that is independent of the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from nismo.core.arrays import Array, log_sum_exp, normalise
-from nismo.model.callable import CallableModel, no_prior
+from nismo.core.arrays import Array
+from nismo.core.storage import Record
+from nismo.model import lines
+from nismo.model.callable import CallableModel
+from nismo.model.edges import find_edges, varied
 
-NODES = 128
-WIDEST = 45.0  # the log of the distance, in posterior widths, to which an open axis is followed
+SIGNIFICANT = 4.0  # errors
+ROUNDING = 1e-3  # in the log of a mass, which constants typed to a few digits leave
+MOST_COUNTED = 2**22
+REPLICATES = 16
+MIXED_POINTS = 512  # a cut that takes a hundredth of the mass is missed once in 170
 
 
-def log_prior_mass(model: CallableModel, points: Array) -> tuple[float, float] | None:
-    """The log of the prior's integral and its error, or None if it cannot be tested.
+@dataclass(frozen=True, eq=False)
+class PriorMass(Record, tag="PriorMass"):
+    """The log of a prior's integral: infinite if it is improper, and NaN if it is unknown."""
 
-    ``points`` are a few posterior draws.
+    log_mass: float
+    error: float = 0.0
+    doubt: str = ""  # why it is infinite or unknown
+
+    @property
+    def is_one(self) -> bool:
+        return abs(self.log_mass) < SIGNIFICANT * self.error + ROUNDING
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """The prior along each axis through a point, and the axes that depend on others."""
+
+    point: Array
+    level: float
+    bounds: Array
+    lines: list[lines.Line]
+    coupled: Array
+    is_cut: bool  # whether the support is less than the box of the bounds
+
+    def mass(self, names: tuple[str, ...]) -> PriorMass:
+        """Over the independent axes, with the others held at the point."""
+        for name, line in zip(names, self.lines, strict=True):
+            if line.log_integral == np.inf:
+                return PriorMass(np.inf, doubt=f"its integral over {name} has no limit")
+        alone = [line for i, line in enumerate(self.lines) if i not in self.coupled]
+        total = self.level + sum(line.log_integral for line in alone)
+        return PriorMass(total, sum(line.error for line in alone))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        return np.column_stack([line.sample(n, rng) for line in self.lines])
+
+
+def factorised(model: CallableModel, points: Array, reach: float = lines.REACH) -> Factors:
+    """``points`` are a few at which the prior is positive, such as posterior draws."""
+    point, bounds, rng = points[0], find_edges(model, points[:8]), np.random.default_rng(0)
+    width = np.ptp(points, axis=0) + np.spacing(np.abs(point))
+    found = [lines.along(model, point, i, width[i], bounds[i], reach) for i in range(model.ndim)]
+    # An edge that is not among the bounds moves with other axes, or is that of a hole.
+    level, coupled = float(model.log_prior(point[None])[0]), np.array([f.has_edge for f in found])
+    picks = [line.choose(MIXED_POINTS, rng) for line in found]
+    x = np.column_stack([line.nodes[k] for line, k in zip(found, picks, strict=True)])
+    terms = np.column_stack([line.heights[k] for line, k in zip(found, picks, strict=True)])
+    is_cut = bool(coupled.any() or (model.log_prior_far_out(x) == -np.inf).any())
+    while not coupled.all():
+        x[:, coupled], terms[:, coupled] = point[coupled], 0
+        if not (more := _dependent(model, point, level, x, terms) & ~coupled).any():
+            break
+        coupled |= more
+    return Factors(point, level, bounds, found, np.flatnonzero(coupled), is_cut)
+
+
+def by_lines(model: CallableModel, points: Array) -> PriorMass | None:
+    """None unless the prior is a product over the axes."""
+    factors = factorised(model, points)
+    return None if len(factors.coupled) else factors.mass(model.parameter_names)
+
+
+def _dependent(model: CallableModel, point: Array, level: float, x: Array, terms: Array) -> Array:
+    """The axes that are to blame where the prior is not the product of its lines."""
+
+    def misfit(rows: Array, expected: Array) -> Array:
+        found = model.log_prior_far_out(rows) - level
+        gap = np.maximum(found, -500) - np.maximum(expected, -500)
+        return np.where(np.abs(gap) < 1e-4 + 1e-6 * abs(level), 0, gap)
+
+    gaps, axes = misfit(x, terms.sum(axis=1)), np.arange(model.ndim)
+    blamed = np.zeros(model.ndim, bool)
+    for row in np.flatnonzero(gaps)[:24]:
+        others = [np.delete(terms[row], i).sum() for i in axes]
+        after = misfit(varied(x[row], axes, point), np.array(others))
+        # Under a cut the gap is to the floor, and only its going away shows anything.
+        cut = model.log_prior_far_out(x[[row]])[0] == -np.inf or terms[row].sum() < -500
+        blamed |= (after == 0) if cut else np.abs(after - gaps[row]) > 1e-4 + 1e-6 * abs(level)
+    return blamed if blamed.any() or not gaps.any() else ~blamed
+
+
+def by_transform(model: CallableModel, error: float) -> PriorMass | None:
+    """If the transform draws from the prior, density times Jacobian is one number everywhere.
+
+    That number, times the share of the draws that the density allows, is the mass. None if
+    the transform is of another law, is many to one as a sort is, or seldom meets the constraints.
     """
-    if model.log_prior_fn in (None, no_prior):
+    if model.prior_transform is None:
         return None
-    try:
-        # The probes reach far past where the user's prior has ever been called.
-        with np.errstate(all="ignore"):
-            if model.prior_transform is not None and (found := _by_transform(model)):
-                return found
-            return _by_axes(model, points)
-    except (ArithmeticError, ValueError):
+    rng = np.random.default_rng(0)
+
+    def allowed(u: Array) -> Array:
+        return model.log_prior_far_out(model.transform(u)) > -np.inf
+
+    u = rng.uniform(0.1, 0.9, (64, model.ndim))
+    if len(u := u[allowed(u)][: 14 if model.ndim < 100 else 4]) < 3:
         return None
+    signs, values, rounding = np.array([_density_times_jacobian(model, row) for row in u]).T
+    if not np.isfinite(values).all() or np.ptp(signs) or np.ptp(values) > ROUNDING + rounding.max():
+        return None
+    ratio = PriorMass(float(values.mean()), float(rounding.max()))
+    if not ratio.is_one and _falls_short(model, u[0]):
+        return None
+    if allowed(rng.random((MIXED_POINTS, model.ndim))).all():
+        return ratio
+    log_share, share_error = allowed_share(allowed, model.ndim, error)
+    if share_error > 2 * error:
+        return None
+    return PriorMass(ratio.log_mass + log_share, float(np.hypot(ratio.error, share_error)))
 
 
-def find_edges(model: CallableModel, points: Array) -> Array:
-    """The model's bounds, tightened to the hard edges that the prior has along each axis.
+def allowed_share(
+    allowed: Callable[[Array], Array], ndim: int, error: float
+) -> tuple[float, float]:
+    """The log of the share of the unit cube that passes a test, and its error."""
+    from scipy.stats import qmc
 
-    An edge counts only if it is at the same place when seen from each of ``points``.
-    """
-    try:
-        return _probe_edges(model, points)
-    except (ArithmeticError, ValueError):  # the probes go where no run would call the prior
-        return model.bounds
+    engines = [qmc.Sobol(ndim, seed=seed) for seed in range(REPLICATES)]
+    hits, n, size = np.zeros(REPLICATES), 0, 2**8
+    while n * REPLICATES < MOST_COUNTED:
+        hits += [np.count_nonzero(allowed(engine.random(size))) for engine in engines]
+        n, size = n + size, min(n + size, 2**14)
+        # Replicates that happen to agree still leave a doubt of one hit in the total.
+        found = float(np.sqrt(REPLICATES * hits.var(ddof=1) + 1) / max(hits.sum(), 1))
+        if found < error:
+            break
+    return float(np.log(max(hits.mean(), 1e-300) / n)), found
 
 
-def _probe_edges(model: CallableModel, points: Array) -> Array:
-    bounds, ndim = model.bounds.copy(), model.ndim
-    axes, signs = np.repeat(np.arange(ndim), 2), np.tile([-1.0, 1.0], ndim)
-    centre, width = (
-        points[0, axes],
-        np.ptp(points, axis=0)[axes] + np.spacing(np.abs(points[0, axes])),
+def _density_times_jacobian(model: CallableModel, u: Array) -> tuple[float, float, float]:
+    """The Jacobian's sign, the log of the product, and what rounding may have added to it."""
+    steps = 1e-4 * np.eye(model.ndim)
+    up, down = model.transform(u + steps), model.transform(u - steps)
+    sign, log_det = np.linalg.slogdet((up - down) / 2e-4)
+    rounding = np.spacing(np.abs(up)).max(axis=0) / (np.abs(up - down).max(axis=0) + 1e-300)
+    return sign, log_det + model.log_prior(model.transform(u[None]))[0], rounding.sum()
+
+
+def _falls_short(model: CallableModel, u: Array) -> bool:
+    """Whether the density goes on, undiminished, past the ends of the transform's range."""
+    axes = np.repeat(np.arange(model.ndim), 2)
+    inner, outer = (
+        model.transform(varied(u, axes, np.tile([gap, 1 - gap], model.ndim)))
+        for gap in (1e-3, 1e-9)
     )
-
-    def inside(base: Array, which: Array, values: Array) -> Array:
-        moved = np.tile(base, (len(which), 1))
-        moved[np.arange(len(which)), axes[which]] = values
-        with np.errstate(all="ignore"):
-            return model.log_prior(moved) > -np.inf
-
-    open_sides = np.flatnonzero(np.isinf(bounds.ravel()))
-    near, far = centre.copy(), np.full(2 * ndim, np.nan)
-    for distance in (0.5, 3, 30, 1e3, 1e5):
-        which = open_sides[np.isnan(far[open_sides])]
-        values = (centre + signs * distance * width)[which]
-        ok = inside(points[0], which, values)
-        near[which[ok]], far[which[~ok]] = values[ok], values[~ok]
-    which = np.flatnonzero(~np.isnan(far))
-    near, far = near[which], far[which]
-    for _ in range(45 * bool(len(which))):
-        middle = np.where(near * far < 0, 0, (near + far) / 2)  # zero is the commonest edge
-        ok = inside(points[0], which, middle)
-        near, far = np.where(ok, middle, near), np.where(ok, far, middle)
-    fixed = np.ones(len(which), bool)
-    for base in points[1:]:
-        fixed &= ~inside(base, which, far) & inside(base, which, near)
-    bounds.ravel()[which[fixed]] = np.where(near == 0, 0, far)[fixed]
-    return bounds
-
-
-def _by_transform(model: CallableModel) -> tuple[float, float] | None:
-    """If the transform draws from the prior, density times Jacobian is its mass everywhere."""
-    ndim, step = model.ndim, 1e-4
-    rng, share, count = np.random.default_rng(0), 1.0, 30
-    u = rng.uniform(0.1, 0.9, (count, ndim))
-    allowed = model.log_prior(model.transform(u)) > -np.inf
-    if not allowed.any():
-        return None
-    if not allowed.all():  # a constraint, for which the density must make up
-        count = 1_000
-        x = model.transform(rng.random((count, ndim)))
-        share = float(np.mean(model.log_prior(x) > -np.inf))
-    u = u[allowed][:5]
-    shifted = u[:, None, None] + step * np.array([1, -1])[:, None, None] * np.eye(ndim)
-    x = model.transform(shifted.reshape(-1, ndim)).reshape(len(u), 2, ndim, ndim)
-    jacobian = (x[:, 0] - x[:, 1]) / (2 * step)
-    values = np.linalg.slogdet(jacobian)[1] + model.log_prior(model.transform(u)) + np.log(share)
-    # A transform that sorts raises that product, so only a deficit is certain.
-    if not np.isfinite(values).all() or np.ptp(values) > 1e-3 or values[0] > 0.01:
-        return None
-    rounding = np.spacing(np.abs(x)).max(axis=(1, 2)) / np.abs(x[:, 0] - x[:, 1]).max(axis=1)
-    return float(values.mean()), float(
-        rounding.sum(axis=1).max() + np.sqrt((1 / share - 1) / count)
-    )
-
-
-def _by_axes(model: CallableModel, points: Array) -> tuple[float, float] | None:
-    """A prior that is a product over the axes is integrated along each."""
-    centre, bounds, width = points[0], find_edges(model, points[:5]), np.ptp(points, axis=0)
-    level, total, error = float(model.log_prior(centre[None])[0]), 0.0, 0.0
-    hidden = False  # whether mass may lie where the nodes cannot see it
-    # Points that mix nodes from every axis test that the prior, and its support, are products.
-    n_mixed, rng = NODES + 12 * model.ndim, np.random.default_rng(0)
-    mixed, expected = np.empty((n_mixed, model.ndim)), np.full(n_mixed, level)
-    for i in range(model.ndim):
-        line = np.tile(centre, (NODES, 1))
-        line[:, i], log_dx = _nodes(centre[i], width[i], bounds[i])
-        values = model.log_prior(line) - level
-        halves = [log_sum_exp((values + log_dx)[k::2]) for k in (0, 1)]
-        total += float(np.logaddexp(halves[0], halves[1]))
-        error += float(abs(halves[0] - halves[1]))
-        pole = max(values[0] - values[1], values[-1] - values[-2]) > 0.3
-        zero = centre * (np.arange(model.ndim) != i)
-        spike = model.log_prior(zero[None])[0] - level > values.max() + 0.1
-        hidden |= bool(pole or spike)
-        picks = rng.choice(NODES, n_mixed, p=normalise(values + log_dx))
-        picks[i :: model.ndim] = rng.integers(NODES, size=len(picks[i :: model.ndim]))
-        mixed[:, i], expected = line[picks, i], expected + values[picks]
-    found = np.maximum(model.log_prior(mixed), -500 + level)
-    if not np.allclose(found, np.maximum(expected, -500 + level), rtol=1e-6, atol=1e-4):
-        return None
-    return (
-        (level + total, error)
-        if np.isfinite(total + error) and not (hidden and level + total < 0)
-        else None
-    )
-
-
-def _nodes(centre: float, width: float, bounds: Array) -> tuple[Array, Array]:
-    """Nodes that spread geometrically from the centre and crowd to finite ends; their log steps."""
-    t = (np.arange(NODES) + 0.5) / NODES
-    warp = np.arcsinh(np.clip(np.arcsinh((bounds - centre) / width), -WIDEST, WIDEST) / 4)
-    bent, slope = (t * t * (3 - 2 * t), 6 * t * (1 - t)) if np.isfinite(bounds).any() else (t, 1)
-    w = warp[0] + np.ptp(warp) * bent
-    steps = width * np.cosh(4 * np.sinh(w)) * 4 * np.cosh(w) * np.ptp(warp) * slope / NODES
-    return centre + width * np.sinh(4 * np.sinh(w)), np.log(steps)
+    within, beyond = (model.log_prior_far_out(x) for x in (inner, outer + (outer - inner) / 10))
+    return bool((beyond > within - 2).any())

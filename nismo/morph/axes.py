@@ -8,6 +8,8 @@ from scipy import special
 
 from nismo.core.arrays import LOG_2PI, Array, moments, quantiles, ranks
 from nismo.core.storage import Record
+from nismo.morph import angles
+from nismo.morph.angles import Shear
 
 NEAR = 15.0  # a bound within this many standard deviations may shape the axis
 NARROWEST = 1e-60  # so that a mode whose draws are all zero on some axis overflows nothing
@@ -24,8 +26,8 @@ class Axes(Record, tag="Axes"):
 
     An axis is either a probit of its interval, or linear with a logarithmic wall of width
     ``walls`` at each bound. A thin wall leaves the draws undistorted; one that reaches past
-    them all is a log transform. A periodic axis is first rotated to start at ``cut``. A
-    ``heavy`` axis then goes through an asinh, which makes power-law tails exponential.
+    them all is a log transform. A periodic axis is first sheared, and rotated to start at ``cut``.
+    A ``heavy`` axis then goes through an asinh, which makes power-law tails exponential.
     """
 
     bounds: Array
@@ -36,6 +38,7 @@ class Axes(Record, tag="Axes"):
     mean: Array
     scale: Array
     heavy: Array | None = None  # the indices of those axes
+    shears: tuple[Shear, ...] = ()
 
     @classmethod
     def fit(
@@ -52,9 +55,13 @@ class Axes(Record, tag="Axes"):
         """
         ndim = x.shape[1]
         cut, zeros = np.full(ndim, np.nan), np.zeros(ndim)
+        shears = angles.fit_shears(x, weights, bounds, periodic)
+        straight = angles.sheared(x, shears, bounds, 1)
         for i in periodic:
-            cut[i] = _emptiest(x[:, i], *bounds[i])
-        plain = cls(bounds, cut, zeros > 0, np.zeros((ndim, 2)), zeros, zeros, zeros + 1)
+            cut[i] = angles.emptiest(straight[:, i], *bounds[i])
+        plain = cls(
+            bounds, cut, zeros > 0, np.zeros((ndim, 2)), zeros, zeros, zeros + 1, None, shears
+        )
         rotated, share = plain._rotate(x, -1), weights / weights.sum()
         origin = rotated[0] + share @ (rotated - rotated[0])
         spread = np.sqrt(share @ (rotated - origin) ** 2)
@@ -202,9 +209,9 @@ class Axes(Record, tag="Axes"):
         if not len(p := self._periodic):
             return x
         low, high = self.bounds[p].T
-        x = x.copy()
+        x = angles.sheared(x, self.shears * (direction < 0), self.bounds, 1)
         x[:, p] = low + (x[:, p] - low + direction * (self.cut[p] - low)) % (high - low)
-        return x
+        return angles.sheared(x, self.shears, self.bounds, -1) if direction > 0 else x
 
     @cached_property
     def _periodic(self) -> Array:
@@ -231,11 +238,3 @@ class Axes(Record, tag="Axes"):
         reach = np.where(self.probit[:, None], (high - low)[:, None], self.walls)
         inner = np.nextafter(self.bounds, self.bounds[:, ::-1]) + 1e-60 * reach * [1, -1]
         return inner.T
-
-
-def _emptiest(x: Array, low: float, high: float) -> float:
-    """The middle of the longest arc that holds a hundredth of the draws."""
-    ordered, span = np.sort(x), max(1, len(x) // 100)
-    ahead = np.concatenate([ordered[span:], ordered[:span] + high - low])
-    start = np.argmax(ahead - ordered)
-    return float(low + ((ordered[start] + ahead[start]) / 2 - low) % (high - low))

@@ -10,10 +10,12 @@ from nismo.core.arrays import Array, log_sum_exp
 from nismo.morph import modes, ordering
 from nismo.morph.axes import Axes
 from nismo.morph.component import Component, fit_blocks
+from nismo.morph.copies import worth_fitting
 from nismo.morph.density import Density
 from nismo.morph.grouping import Dependence
 from nismo.morph.radial import Radial
 from nismo.morph.regression import fit_curved, fit_linear, linear_map
+from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample, split
 from nismo.morph.triangular import Triangular
 
@@ -28,8 +30,29 @@ class Layers:
     bounds: Array
     periodic: tuple[int, ...]
     expired: Callable[[], bool] = lambda: False
+    symmetry: Symmetry | None = None  # of the posterior, whose draws may then be of any copies
 
     def fit(self, train: Sample, held: Sample) -> Density:
+        return self._symmetric(self._layered, train, held)
+
+    def quick(self, sample: Sample) -> Density:
+        """One linear component a separate mode, with nothing held out."""
+        return self._symmetric(self._linear, sample)
+
+    def _symmetric(self, fit: Callable[..., Density], *samples: Sample) -> Density:
+        """Fit one copy, or all of them together if they overlap and that does better."""
+        if not self.symmetry:
+            return fit(*samples)
+        rng, symmetry = np.random.default_rng(0), self.symmetry
+        samples = tuple(Sample(symmetry.scattered(s.x, rng), s.weights) for s in samples)
+        if (found := worth_fitting(symmetry, samples[0])) is None:
+            return fit(*samples)
+        copies, apart = found
+        one = fit(*(Sample(copies.home(s.x), s.weights) for s in samples))
+        one = replace(one, components=tuple(replace(c, copies=copies) for c in one.components))
+        return one if apart else _best([one, fit(*samples)], samples[-1])
+
+    def _layered(self, train: Sample, held: Sample) -> Density:
         """The best of: one component a separate mode, one for all, and overlapping mixtures."""
         both = Sample(np.vstack([train.x, held.x]), np.append(train.weights, held.weights))
         is_held = np.arange(len(both)) >= len(train)
@@ -58,8 +81,7 @@ class Layers:
         count = sum(len(c.triangular.coefficients()) for c in new.components if c.triangular)
         return _best([density, new], held, credit=count / (2 * train.size))
 
-    def quick(self, sample: Sample) -> Density:
-        """One linear component a separate mode, with nothing held out."""
+    def _linear(self, sample: Sample) -> Density:
         groups = modes.separate(self.standardise(sample)[1], sample.weights)
         sizes = np.array([sample.weights[rows].sum() for rows in groups])
         parts = tuple(self.component(sample[rows], None, curved=False) for rows in groups)

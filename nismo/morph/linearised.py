@@ -42,7 +42,7 @@ class Linearised:
         map_ = component.triangular
         assert map_ is not None
         rows = np.flatnonzero(share > 1e-4) if share.max() > 1e-4 else np.arange(1)
-        v, gated = map_.basis @ component.axes.forward(x[rows])[0].T, map_.gated
+        v, gated = map_.basis @ component.axes.forward(component.home(x[rows]))[0].T, map_.gated
         parts = map_.parts(v)
         parts = np.pad(parts, ((0, len(PARTS) - len(parts)), (0, 0), (0, 0)))
         mean, log_scale = mean_and_log_scale(parts, gated)
@@ -97,7 +97,7 @@ class Linearised:
         blocks = tuple(
             block.tilted(tilt) for block, tilt in zip(self.component.blocks, tilts, strict=True)
         )
-        return Component(self.component.axes, replace(triangular, turn=turn), blocks)
+        return replace(self.component, triangular=replace(triangular, turn=turn), blocks=blocks)
 
 
 def _new_terms(

@@ -53,7 +53,8 @@ def axis_order(y: Array, weights: Array) -> tuple[Array, Array]:
         if reach[hub := int(reach.argmax())] < LEAST_BEND / 2 or len(hubs) == MOST_HUBS:
             break
         hubs.append(hub)
-        log_scales += curves[hub].T @ (slopes[hub] * scaled[hub])
+        # A row of next to no weight may lie so far out that its scale would overflow.
+        log_scales += np.clip(curves[hub].T @ (slopes[hub] * scaled[hub]), -20, 20)
     # Where nothing bends, an axis tied to many others goes first, which keeps the map sparse.
     ties = precision**2 / np.outer(np.diag(precision), np.diag(precision))
     ties = np.delete(ties, hubs, axis=1).sum(axis=1)

@@ -1,9 +1,8 @@
-"""`NISMOSampler`: nested importance sampling with a q0 that the user supplies."""
+"""Nested importance sampling from a fixed q0, and the result that it makes."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,20 @@ import numpy as np
 from nismo.core import storage, validate
 from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
-from nismo.core.progress import Progress, ProgressOption, Reporter, reporter
+from nismo.core.progress import Progress, Reporter
 from nismo.model.callable import CallableModel
-from nismo.morph import interface
 from nismo.morph.interface import Proposal
 from nismo.morph.proposal import MorphProposal
 from nismo.nested import schemes
 from nismo.nested.loop import Limits, Loop
 from nismo.nested.queue import Queue
 from nismo.nested.schemes.base import SchemeSettings
-from nismo.nested.stopping import Criterion, Step, StoppingPolicy, make_policy
+from nismo.nested.stopping import Step, StoppingPolicy
 from nismo.parallel.pool import Pool, check_workers
-from nismo.parallel.session import open_pool, probe
-from nismo.results import checks, quadrature
+from nismo.results import quadrature
 from nismo.results.history import History
 from nismo.results.result import NISMOResult, versions
 
-CHECKED_DRAWS = 300  # a hundredth of the posterior holds one of them, 95 times in 100
 CITATIONS = (
     "Skilling (2006), Bayesian Anal. 1, 833: nested sampling",
     "Chopin & Robert (2010), Biometrika 97, 741: nested importance sampling",
@@ -38,33 +34,8 @@ MORPH_CITATION = "Zahraoui et al. (2026), Phys. Rev. D 113, 083014: the Morph ap
 
 
 @dataclass(frozen=True, eq=False)
-class NISMOSampler:
-    """Nested sampling of ``Psi = likelihood * prior / q0`` under q0.
-
-    Parameters
-    ----------
-    model
-        The likelihood and prior.
-    importance_morph
-        q0: a ``MorphProposal``, or any normalised density with ``ndim``, ``sample(n, rng)``
-        and ``log_prob(theta)``.
-    n_live
-        The number of live points.
-    rng
-        A seed or a NumPy generator.
-    proposal_scheme
-        ``"fixed_morph"``, ``"sobol_morph"``, ``"s-rwalk"`` or ``"en-rwalk"``,
-        or a scheme's settings record, such as ``EnsembleWalk(stretch=0)``.
-    n_workers
-        Worker processes to start; with ``executor``, the number that it has. The result does
-        not depend on it.
-    queue_size
-        Candidates in flight. The default, at least 192, feeds 64 workers.
-    executor
-        Any ``concurrent.futures.Executor``, to use in place of our own workers.
-    checkpoint
-        A file that keeps finished work. The same call resumes from it.
-    """
+class Sampler:
+    """The settings of `NISMOSampler`, and its loop on a pool that is already open."""
 
     model: CallableModel
     importance_morph: Proposal
@@ -93,70 +64,6 @@ class NISMOSampler:
         morph = (MORPH_CITATION,) * isinstance(self.importance_morph, MorphProposal)
         return CITATIONS + morph + schemes.resolve(self.proposal_scheme).citations
 
-    def run(
-        self,
-        *,
-        dlogz: float | None = None,
-        logzerr: float | None = None,
-        stopping: StoppingPolicy | Criterion | None = None,
-        max_iterations: int | None = None,
-        max_likelihood_calls: int | None = None,
-        max_proposals_per_replacement: int | None = 100_000,
-        max_wall_time: float | None = None,
-        progress: ProgressOption = False,
-    ) -> NISMOResult:
-        """Run until a stopping rule holds or a limit is reached.
-
-        Parameters
-        ----------
-        dlogz
-            Stop when the live points would add less than this to log Z; 0.01 if no rule is given.
-        logzerr
-            Stop when ``result.logzerr`` is at most this. With ``dlogz``, both must hold.
-        stopping
-            A ``StoppingPolicy``, in place of those two.
-        max_iterations, max_likelihood_calls, max_proposals_per_replacement, max_wall_time
-            Hard limits, the last in seconds. Reaching one gives the result so far, with
-            ``success=False``.
-        progress
-            True for a bar, or a function that takes a ``Progress`` record.
-        """
-        policy = make_policy(dlogz, logzerr, stopping)
-        counts = {
-            "max_iterations": max_iterations,
-            "max_proposals_per_replacement": max_proposals_per_replacement,
-        }
-        limits = Limits(
-            *(math.inf if v is None else validate.integer(k, v) for k, v in counts.items())
-        )
-        q0 = self.importance_morph
-        # q0 is known by its draws, rounded so that another machine's last digits do not matter.
-        identity = {
-            **self._settings(),
-            "q0": interface.sample(q0, 4, np.random.default_rng(0)).astype("f4"),
-        }
-        opening = open_pool(
-            self.model,
-            self.rng,
-            identity,
-            checkpoint=self.checkpoint,
-            n_workers=self.n_workers,
-            executor=self.executor,
-            max_calls=max_likelihood_calls,
-            max_wall_time=max_wall_time,
-        )
-        with reporter(progress) as report, opening as (pool, rng):
-            held_out = self._first_look(pool)
-            result = self.run_in(pool, rng, policy, report, limits=limits)
-        used = {
-            **counts,
-            "max_likelihood_calls": max_likelihood_calls,
-            "max_wall_time": max_wall_time,
-        }
-        settings = {**result.metadata["settings"], **used, "n_workers": self.n_workers}
-        result = replace(result, metadata={**result.metadata, "settings": settings})
-        return checks.apply(result, self.model, held_out)
-
     def run_in(
         self,
         pool: Pool,
@@ -165,7 +72,7 @@ class NISMOSampler:
         report: Reporter,
         limits: Limits = Limits(),  # noqa: B008, RUF100
     ) -> NISMOResult:
-        """Run the loop on an open pool, with no checks; for drivers that have several stages."""
+        """Run the loop, with no checks."""
         q0, first_state = self.importance_morph, rng.bit_generator.state
 
         def update() -> Progress:
@@ -211,21 +118,6 @@ class NISMOSampler:
         scheme = schemes.resolve(self.proposal_scheme)
         sizes = {"n_live": self.n_live, "queue_size": self.queue_size}
         return {**sizes, "proposal_scheme": scheme.name, "scheme_settings": asdict(scheme)}
-
-    def _first_look(self, pool: Pool) -> Candidates | None:
-        """Test the likelihood for noise, and evaluate q0's held-out draws if it has any."""
-        q0, affordable = self.importance_morph, pool.calls_left / 10
-        held_out = isinstance(q0, MorphProposal)
-        points = (
-            q0.held_out
-            if isinstance(q0, MorphProposal)
-            else interface.sample(q0, 7, np.random.default_rng(0))
-        )
-        points = points[: int(min(CHECKED_DRAWS, affordable))]
-        seen = pool.evaluate(points, interface.log_prob(q0, points)) if len(points) else None
-        if seen is not None:
-            probe(pool, seen)
-        return seen if held_out else None
 
 
 def _check_pair(model: CallableModel, q0: Proposal) -> None:

@@ -158,6 +158,12 @@ class Pool:
         self.submit(Evaluate(points, log_q0))
         return self.collect()
 
+    def try_at(self, points: Array) -> Candidates | None:
+        """Evaluate points at which a sound model may fail; the density there counts as zero."""
+        self.submit(Evaluate(points, np.zeros(len(points)), degenerate=True))
+        with self.tolerating(lambda rows: None):
+            return self.collect()
+
     def evaluate_afresh(self, point: Array) -> Candidates:
         """Evaluate one point outside the checkpoint and the books."""
         self.runner.submit(Ticket(Evaluate(point[None], np.zeros(1)), None, -1, 0))

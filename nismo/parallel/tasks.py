@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.model.callable import CallableModel
@@ -42,10 +44,11 @@ class Job(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Evaluate:
-    """Evaluate given points."""
+    """Evaluate given points. If they are ``degenerate``, an exception there counts as NaN."""
 
     points: Array
     log_q0: Array
+    degenerate: bool = False
     cost = 1
     key = POINTS
     needs_q0 = False
@@ -59,7 +62,15 @@ class Evaluate:
         return {row: run.under(self.log_q0[row : row + len(run)]) for row, run in found}
 
     def part(self, start: int, stop: int) -> "Evaluate":
-        return Evaluate(self.points[start:stop], self.log_q0[start:stop])
+        return Evaluate(self.points[start:stop], self.log_q0[start:stop], self.degenerate)
 
     def run(self, model: CallableModel, q0: Proposal) -> Candidates:
-        return model.evaluate(self.points, self.log_q0)
+        if not self.degenerate:
+            return model.evaluate(self.points, self.log_q0)
+        try:
+            with np.errstate(all="ignore"):
+                return model.evaluate(self.points, self.log_q0)
+        except Exception:  # such as a singular matrix, where two parameters are equal
+            nan, calls = np.full(self.size, np.nan), np.ones(self.size, np.int32)
+            zero = np.full(self.size, -np.inf)
+            return Candidates(self.points, nan, nan, self.log_q0, zero, nan, calls, 0 * calls)

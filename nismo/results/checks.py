@@ -10,14 +10,13 @@ from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import NISMOWarning
 from nismo.model.callable import CallableModel
-from nismo.model.prior_mass import log_prior_mass
+from nismo.model.prior_mass import PriorMass
 from nismo.results.pareto import ParetoTail
 from nismo.results.result import Check, NISMOResult
 
 MIN_ESS = 25
 # Walks whose ends are this correlated with their starts go astray over this many nats.
 MOST_CORRELATION, FAR = 0.55, 5.0
-BETTER_Q0 = "Use nismo.evidence, which repairs q0, or give it more calls or better draws."
 
 
 def apply(result: NISMOResult, model: CallableModel, held_out: Candidates | None) -> NISMOResult:
@@ -31,8 +30,6 @@ def apply(result: NISMOResult, model: CallableModel, held_out: Candidates | None
     if not np.isnan(result.candidates.birth).all():
         found["insertion_ranks"] = insertion_ranks(result.candidates)
         found["walks_moved"] = walks_moved(result)
-    if mass := log_prior_mass(model, result.resample_equal(0, 16)):
-        found["prior_mass"] = prior_mass(*mass)
     if np.isfinite(model.bounds).any():
         found["resolution"] = resolution(result, model.bounds)
     return attach(result, found)
@@ -47,6 +44,22 @@ def attach(result: NISMOResult, found: Mapping[str, Check]) -> NISMOResult:
     return replace(result, checks={**result.checks, **found})
 
 
+def left_unchecked(result: NISMOResult, what: str) -> NISMOResult:
+    unchecked = [*result.info.get("unchecked", ()), what]
+    return replace(result, info={**result.info, "unchecked": unchecked})
+
+
+def _better_q0(result: NISMOResult) -> str:
+    if result.metadata["sampler"] != "evidence":
+        return "Use nismo.evidence, which repairs q0."
+    if (
+        result.metadata["settings"]["max_likelihood_calls"]
+        or result.termination_reason == "max_wall_time"
+    ):
+        return "Allow more calls and time, or give more or better draws."
+    return "Ask for a smaller logzerr, which buys a better q0, or give more or better draws."
+
+
 def verdict(passed: bool | np.bool_, value: float, finding: str, remedy: str) -> Check:
     return Check(bool(passed), float(value), finding if passed else f"{finding} {remedy}")
 
@@ -54,7 +67,7 @@ def verdict(passed: bool | np.bool_, value: float, finding: str, remedy: str) ->
 def effective_size(result: NISMOResult) -> Check:
     ess = result.ess if result.logz > -np.inf else 0.0
     finding = f"The estimate rests on an effective {ess:.1f} points."
-    remedy = f"An error bar needs at least {MIN_ESS}. {BETTER_Q0}"
+    remedy = f"An error bar needs at least {MIN_ESS}. {_better_q0(result)}"
     return verdict(ess >= MIN_ESS, ess, finding, remedy)
 
 
@@ -64,7 +77,7 @@ def weight_tail(result: NISMOResult) -> Check:
         f"The weights' tail has Pareto k = {tail.k:.2f}, and implies that {tail.unseen:.2%} more "
         "lies beyond the largest."
     )
-    remedy = f"q0 is too thin somewhere, so log Z may be too low. {BETTER_Q0}"
+    remedy = f"q0 is too thin somewhere, so log Z may be too low. {_better_q0(result)}"
     heavy = tail.k > 0.7 and tail.unseen > min(1.5 * result.logzerr, 0.5)
     return verdict(not heavy, tail.k, finding, remedy)
 
@@ -74,7 +87,7 @@ def draws_reached(result: NISMOResult, log_psi: Array) -> Check:
     beyond = int(np.sum(log_psi > max(result.candidates.log_psi.max(), result.logz + 1)))
     share = beyond / len(log_psi)
     finding = f"{beyond} of {len(log_psi)} held-out draws lie above the largest Psi of the run."
-    remedy = f"It has not reached part of the posterior, so log Z is too low. {BETTER_Q0}"
+    remedy = f"It has not reached part of the posterior, so log Z is too low. {_better_q0(result)}"
     # In a sound run the mass up there is about the largest weight, and the count is geometric.
     expected = 2 * len(log_psi) * result.posterior_weights.max()
     by_chance = (expected / (1 + expected)) ** beyond > 1e-3
@@ -141,7 +154,35 @@ def repair(unfinished: str) -> Check:
     return verdict(False, 1.0, finding, "Allow more calls and time, or give better draws.")
 
 
-def prior_mass(log_mass: float, error: float) -> Check:
-    finding = f"The log of the prior's integral is {log_mass:+.3f}."
+def searched(for_modes: bool, for_symmetries: bool) -> Check:
+    if for_modes and for_symmetries:
+        return Check(True, 0.0, "The search for further mass ran to its end.")
+    finding = f"A limit ended the search for {'other modes' if for_symmetries else 'symmetries'}."
+    return verdict(False, 1.0, finding, "Log Z may be far too low: allow more calls and time.")
+
+
+def proper_prior(mass: PriorMass) -> Check:
+    if mass.log_mass < np.inf:
+        return Check(True, mass.log_mass, "The prior is normalised.")
+    remedy = (
+        "Log Z then has no meaning. Give each parameter a proper prior, hyperparameters too. If "
+        "every model compared shares this one, pass improper_prior=True."
+    )
+    return verdict(False, np.inf, f"The prior is improper: {mass.doubt}.", remedy)
+
+
+def unit_prior(mass: PriorMass) -> Check:
+    """For samplers that draw from one prior and move by another, which must be the same."""
+    finding = f"The log of the prior's integral is {mass.log_mass:+.3f}."
     remedy = "It must be zero, or log Z is off by as much: add the normalising constants."
-    return verdict(abs(log_mass) < 0.01 + 5 * error, log_mass, finding, remedy)
+    return verdict(mass.is_one, mass.log_mass, finding, remedy)
+
+
+def prior_counted_once(doubled: bool, tilt: float) -> Check:
+    if not doubled:
+        return Check(True, float(tilt), "The draws do not follow the likelihood alone.")
+    remedy = (
+        "If log_likelihood_fn includes the prior, as a log posterior does, take it out. If the "
+        "draws were made under a flat prior on purpose, log Z is right."
+    )
+    return verdict(False, tilt, "The draws follow the likelihood alone, without the prior.", remedy)

@@ -10,7 +10,8 @@ from nismo.core import validate
 from nismo.core.arrays import normalise
 from nismo.core.errors import InputError
 from nismo.core.storage import FrozenDict
-from nismo.results.result import NISMOResult, with_error
+from nismo.results.result import NISMOResult
+from nismo.results.summary import printable, with_error
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class ModelScore:
         Whether its result passed every check.
     success
         Whether its run met its stopping rule.
+    improper_prior
+        Whether it was run with ``improper_prior=True``.
     """
 
     logz: float
@@ -39,6 +42,7 @@ class ModelScore:
     probability_err: float
     reliable: bool
     success: bool
+    improper_prior: bool = False
 
     @property
     def note(self) -> str:
@@ -70,8 +74,9 @@ class Comparison:
 
     @property
     def reliable(self) -> bool:
-        """Whether every result is reliable; each probability depends on all of them."""
-        return all(score.reliable for score in self.models.values())
+        """Whether every result is reliable, and all or none have an improper prior."""
+        scores = self.models.values()
+        return all(s.reliable for s in scores) and len({s.improper_prior for s in scores}) == 1
 
     def log_bayes_factor(self, model: str, against: str) -> tuple[float, float]:
         """The natural log of the Bayes factor for ``model``, and its standard error."""
@@ -115,7 +120,12 @@ class Comparison:
 
     def _caption(self) -> str:
         caption = f"Natural logs; Bayes factors are against {printable(self.reference)}."
-        if self.reliable:
+        improper = [printable(name) for name, score in self.models.items() if score.improper_prior]
+        if len(improper) == len(self.models):
+            caption += " They rest on an improper prior, which must be the same in every model."
+        elif improper:
+            caption += f" Only {', '.join(improper)} had an improper prior, so they are arbitrary."
+        if all(score.reliable for score in self.models.values()):
             return caption
         return f"{caption} A result that is not reliable puts every probability in doubt."
 
@@ -150,13 +160,9 @@ def compare(
     for i in order:
         r = results[names[i]]
         factor, chance = _ratio(r, results[base]), (float(p[i]), float(p_err[i]))
-        scores[names[i]] = ModelScore(r.logz, r.logzerr, *factor, *chance, r.reliable, r.success)
+        flags = r.reliable, r.success, r.notes.get("improper_prior", False)
+        scores[names[i]] = ModelScore(r.logz, r.logzerr, *factor, *chance, *flags)
     return Comparison(FrozenDict(scores), base)
-
-
-def printable(name: str) -> str:
-    """A name with its control characters spelt out, so that it stays on one line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 
 def _chance(score: ModelScore) -> str:

@@ -24,7 +24,10 @@ def merge(results: Iterable[NISMOResult]) -> NISMOResult:
     runs = list(results) if isinstance(results, Iterable) else []
     _check(runs)
     logz, error = np.array([[run.logz, run.logzerr + 1e-15] for run in runs]).T
-    share = _shares(error, np.array([run.n_likelihood_calls for run in runs], float))
+    # Runs of one model find its prior's mass from the same random numbers.
+    of_prior = np.array([run.notes.get("log_prior_mass_err", 0.0) for run in runs])
+    own = np.sqrt(np.maximum(error**2 - of_prior**2, 1e-30))
+    share = _shares(own, np.array([run.n_likelihood_calls for run in runs], float))
     total = float(log_sum_exp(np.log(share) + logz))
     mass = normalise(np.log(share) + logz)
     failed = {name: c for run in runs for name, c in run.checks.items() if not c}
@@ -32,7 +35,7 @@ def merge(results: Iterable[NISMOResult]) -> NISMOResult:
     merged = NISMOResult(
         parameter_names=runs[0].parameter_names,
         logz=total,
-        logzerr=float(np.linalg.norm(share * error)),
+        logzerr=float(np.hypot(np.linalg.norm(share * own), share @ of_prior)),
         information=float(share @ [run.information for run in runs]),
         n_likelihood_calls=sum(run.n_likelihood_calls for run in runs),
         success=not unfinished,
@@ -42,7 +45,7 @@ def merge(results: Iterable[NISMOResult]) -> NISMOResult:
         log_weights=np.concatenate(
             [run.log_weights + np.log(m + 1e-300) for run, m in zip(runs, mass, strict=True)]
         ),
-        info={"logz": logz, "logzerr": error, "share": share},
+        info={**_notes(runs, share), "logz": logz, "logzerr": error, "share": share},
         metadata={"sampler": "merge", "versions": versions(), "runs": [r.metadata for r in runs]},
     )
     z = max(
@@ -56,6 +59,21 @@ def merge(results: Iterable[NISMOResult]) -> NISMOResult:
     remedy = "Check that they are of one model and one data set; otherwise one has missed mass."
     agree = checks.verdict(z < 4 + 0.5 * np.log(len(runs)), z, finding, remedy)
     return checks.attach(merged, {"runs_agree": agree})
+
+
+def _notes(runs: list[NISMOResult], share: Array) -> dict[str, Any]:
+    """What the runs found out about the model, and what some of them could not check."""
+    notes = [run.notes for run in runs]
+    fullest = max(notes, key=lambda note: note.get("log_copies", 0))
+    prior = ("log_prior_mass", "log_prior_mass_err")
+    basins = [note["smallest_basin"] for note in notes if note.get("smallest_basin")]
+    return {
+        **{key: float(share @ [note.get(key, 0.0) for note in notes]) for key in prior},
+        **{key: fullest[key] for key in ("symmetries", "log_copies") if key in fullest},
+        "improper_prior": any(note.get("improper_prior") for note in notes),
+        "smallest_basin": min(basins, default=None),
+        "unchecked": list(dict.fromkeys(u for note in notes for u in note.get("unchecked", ()))),
+    }
 
 
 def _shares(error: Array, calls: Array) -> Array:

@@ -18,6 +18,7 @@ from nismo.morph.proposal import MorphProposal
 from nismo.results import exports
 from nismo.results.history import History, NestedRun
 from nismo.results.info import MclmcInfo
+from nismo.results.summary import caveats, findings, with_error
 
 __version__ = version("nismo")
 
@@ -92,6 +93,11 @@ class NISMOResult(Record, tag="NISMOResult"):
         return all(self.checks.values())
 
     @property
+    def notes(self) -> Mapping[str, Any]:
+        """``info`` if that is a dict, as it is but for the JAX samplers."""
+        return self.info if isinstance(self.info, Mapping) else {}
+
+    @property
     def all_points(self) -> Array:
         return self.candidates.points
 
@@ -139,14 +145,13 @@ class NISMOResult(Record, tag="NISMOResult"):
             f"{ending} ({self.termination_reason}) after {self.n_likelihood_calls:,} likelihood "
             f"calls; effective sample size {size:,.0f}.",
         ]
-        if isinstance(self.info, Mapping) and (count := self.info.get("n_undefined")):
-            lines.append(f"{count:,} probes far from the posterior gave NaN, and counted as zero.")
+        lines += findings(self.notes)
         if self.reliable:
             lines.append(f"Reliable: all {len(self.checks)} checks passed.")
         else:
             lines.append("NOT RELIABLE:")
             lines += [f"- {check.message}" for check in self.checks.values() if not check]
-        return "\n".join(lines)
+        return "\n".join([*lines, *caveats(self.notes)])
 
     def save(self, path: storage.PathLike) -> None:
         """Write every field to one file, which ``nismo.load`` reads."""
@@ -187,9 +192,3 @@ class NISMOResult(Record, tag="NISMOResult"):
         if np.isnan(self.logz):
             return "No evidence: this sampler gives draws only; pass them to nismo.evidence"
         return f"log Z = {with_error(self.logz, self.logzerr)}"
-
-
-def with_error(value: float, error: float) -> str:
-    """A value and its error, to the error's second digit."""
-    digits = int(np.clip(1 - np.floor(np.log10(error)), 0, 8)) if 0 < error < np.inf else 4
-    return f"{value:.{digits}f} +/- {error:.{digits}f}"

@@ -111,7 +111,7 @@ def test_an_mcmc_object_knows_its_model(mcmc):
 @pytest.mark.parametrize(
     ("site", "message"),
     [
-        (("mean", dist.ImproperUniform(dist.constraints.real, (), ())), "improper"),
+        (("mean", dist.Normal().mask(False)), "masked"),
         (("mean", dist.Bernoulli(0.5)), "discrete"),
         (("other", dist.Normal()), "another model"),
     ],
@@ -119,6 +119,19 @@ def test_an_mcmc_object_knows_its_model(mcmc):
 def test_a_numpyro_model_with_no_evidence_is_refused(mcmc, site, message):
     with pytest.raises(nismo.InputError, match=message):
         nismo.evidence(lambda data, counts: numpyro.sample(*site), mcmc)
+
+
+def test_a_jeffreys_prior_needs_leave():
+    def model():
+        sd = numpyro.sample("sd", dist.ImproperUniform(dist.constraints.positive, (), ()))
+        numpyro.factor("jeffreys", -jax.numpy.log(sd))
+        numpyro.sample("y", dist.Normal(0.0, sd), obs=DATA)
+
+    mcmc = run_nuts(model)
+    with pytest.warns(nismo.NISMOWarning, match="improper_prior=True"):
+        assert not nismo.evidence(model, mcmc, rng=0).reliable
+    logz = special.gammaln(2.5) - 2.5 * np.log(np.pi * DATA @ DATA) - np.log(2)
+    assert_close(nismo.evidence(model, mcmc, rng=0, improper_prior=True), logz)
 
 
 def test_an_mcmc_that_has_not_run_is_refused():

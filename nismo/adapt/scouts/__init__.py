@@ -7,7 +7,17 @@ from collections.abc import Callable
 
 from nismo.adapt.archive import Archive, Batch
 from nismo.adapt.run import Run
-from nismo.adapt.scouts import curvature, draws, edges, necks, scales, search, wider
+from nismo.adapt.scouts import (
+    curvature,
+    draws,
+    edges,
+    groups,
+    harmonics,
+    necks,
+    scales,
+    search,
+    wider,
+)
 from nismo.morph.density import Density
 
 SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
@@ -17,5 +27,7 @@ SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
     "wider": wider.scout,
     "scales": scales.scout,
     "curvature": curvature.scout,
+    "groups": groups.scout,
+    "harmonics": harmonics.scout,
     "search": search.scout,
 }

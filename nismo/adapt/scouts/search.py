@@ -1,34 +1,43 @@
 """Climb from prior draws and from outlying points, and draw from each new peak that matters."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from nismo.adapt import planning
 from nismo.adapt.archive import Archive, Batch
-from nismo.adapt.peaks import MAX_NDIM, Frame, NoPeak, summit
+from nismo.adapt.peaks import MAX_NDIM, CutShort, Frame, NoPeak, summit
 from nismo.adapt.run import Run
 from nismo.core.arrays import Array, log_sum_exp
 from nismo.core.candidates import LOWEST, Candidates
 from nismo.morph.density import Density
 
 NEGLIGIBLE = -10.0  # the log of a share of Z
+OUTLYING = 6.0  # the log of a Psi / Z at which q0 does not account for a point
 SLIGHT = 0.0025  # a share of Z that the draws could not be expected to show
 SHARE = 0.05  # of the run's calls, if that is more than the usual number
-MOST_CALLS = 20_000
+MOST_CALLS = 10_000
 MOST_PEAKS = 64
 MOST_CLIMBS = 150
 PEAK_DRAWS = 64
+LEADS = {"images": 1, "harmonics": 2, "groups": 4}  # climbs for each batch
+DEEPEST_LEAD = 100.0  # nats below the best point
 
 
 def usual_calls(ndim: int) -> int:
     return 250 + 25 * ndim
 
 
+def reserve(run: Run, archive: Archive) -> float:
+    """Calls to keep back for the first search and the scouts before it, if they can be spared."""
+    wanted = 2 * usual_calls(ndim := run.pool.model.ndim)
+    return 0 if was_full(archive) or ndim > MAX_NDIM or run.pool.calls_left < 2 * wanted else wanted
+
+
 def was_full(archive: Archive) -> bool:
-    """Whether the limits have allowed the search its usual calls."""
-    return bool(archive.made_by("search"))
+    """Whether the limits allowed the latest search its usual calls, and let every climb end."""
+    return any(batch.source == "search" for batch in archive.made_by("search", "cut search")[-1:])
 
 
 def peaks_found(archive: Archive) -> int:
@@ -43,20 +52,30 @@ def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
     wanted = min(SHARE * (pool.n_calls + min(planning.draws_needed(run, archive), 3e4)), MOST_CALLS)
     wanted -= archive.spent.get("search", 0)
     weighed = run.weigher.weigh(archive.batches)
-    if weighed is None or fit.ndim > MAX_NDIM or (was_full(archive) and wanted < usual):
+    if weighed is None or fit.ndim > MAX_NDIM:
         return []
-    allowance = run.afford(max(wanted, usual), 0.5)
-    end, logz, batches = pool.n_calls + allowance, weighed.logz, list[Batch]()
-    known = _with_leaps(archive, fit)
-    seen = _starting_points(run, archive, known, logz, allowance // 3)
-    for start, frame in islice(_starts(seen, known, logz, run.rng), MOST_CLIMBS):
-        if pool.n_calls >= end or len(batches) >= MOST_PEAKS:
+    known, logz = _with_leaps(archive, fit), weighed.logz
+    leads = _leads(archive, known, logz)
+    if was_full(archive) and wanted < usual and not leads:
+        return []
+    allowance = run.afford(max(wanted, usual), 0.8)
+    end, batches, full = pool.n_calls + allowance, list[Batch](), allowance >= usual
+    noted = [batch.points for batch in archive.recent if batch.source == "noted"]
+    prior = None if noted else pool.evaluate(run.from_prior(allowance // 3))
+    seen = Candidates.join(
+        [_outlying(archive.recent or archive.batches, known, logz), *noted, *filter(None, [prior])]
+    )
+    first = [start for lead in leads for start in _starts(lead, known, logz, run.rng)]
+    starts = chain(first, islice(_starts(seen, known, logz, run.rng), MOST_CLIMBS))
+    for count, (start, frame) in enumerate(starts):
+        if (pool.n_calls >= end and count >= len(first)) or len(batches) >= MOST_PEAKS:
             break
         before = pool.n_calls
         try:
             with pool.limited(calls=0.5 * pool.calls_left):
                 batch, mass = _peak(run, frame, start, known, logz, allowance / 4)
-        except NoPeak:
+        except NoPeak as ending:
+            full &= not isinstance(ending, CutShort)
             continue
         assert batch.density is not None
         batches.append(batch)
@@ -64,8 +83,19 @@ def scout(run: Run, archive: Archive, fit: Density) -> list[Batch]:
         known = known.plus(batch.density.components, [np.exp(np.clip(mass - logz, -4, 4))])
         logz = float(np.logaddexp(logz, mass))
         end += pool.n_calls - before + allowance  # where one was missed, so may others be
-    full = allowance >= usual and not pool.out_of_time
-    return [*batches, Batch("search", seen[:0])] if full else batches
+    run.cut_short |= not full
+    full &= len(batches) < MOST_PEAKS and not pool.out_of_time
+    return [*batches, Batch("search" if full else "cut search", prior or seen[:0])]
+
+
+def _leads(archive: Archive, known: Density, logz: float) -> list[Candidates]:
+    """The highest points of the scouts that try particular places; each is climbed from."""
+    leads = []
+    for batch in (batch for batch in archive.recent if batch.source in LEADS):
+        rows = _outlying((batch,), known, logz)
+        rows = rows[rows.height > archive.best.height[0] - DEEPEST_LEAD]
+        leads += [rows[[k]] for k in np.argsort(-rows.height)[: LEADS[batch.source]]]
+    return leads
 
 
 def _with_leaps(archive: Archive, fit: Density) -> Density:
@@ -73,17 +103,10 @@ def _with_leaps(archive: Archive, fit: Density) -> Density:
     return fit.plus(leaps[0].components, [1.0]) if leaps else fit
 
 
-def _starting_points(
-    run: Run, archive: Archive, known: Density, logz: float, n_prior: int
-) -> Candidates:
-    """What tempering noted, or else prior draws; and recent points where the fit is very thin."""
-    recent = Candidates.join([batch.points for batch in archive.recent or archive.batches])
-    seen = [recent[recent.log_posterior - known.log_prob(recent.points) > logz + 6]]
-    noted, model = [b.points for b in archive.recent if b.source == "noted"], run.pool.model
-    if not noted and model.prior_transform is not None and n_prior:
-        prior = run.pool.evaluate(model.transform(run.rng.random((n_prior, model.ndim))))
-        noted = [] if prior is None else [prior]
-    return Candidates.join(seen + noted)
+def _outlying(batches: tuple[Batch, ...], known: Density, logz: float) -> Candidates:
+    """The points where the fit is very thin."""
+    rows = Candidates.join([batch.points for batch in batches])
+    return rows[rows.log_posterior > known.log_prob(rows.points) + logz + OUTLYING]
 
 
 def _familiar(density: Density, rng: np.random.Generator) -> float:
@@ -94,31 +117,35 @@ def _familiar(density: Density, rng: np.random.Generator) -> float:
 
 def _starts(
     seen: Candidates, density: Density, logz: float, rng: np.random.Generator
-) -> Iterator[tuple[Array, Frame]]:
+) -> Iterator[tuple[Candidates, Frame]]:
     """In turn, the points highest for their distance from q0, and those with the largest Psi."""
     frames = [Frame.of(component, rng) for component in density.components]
     log_q0 = density.log_prob(seen.points)
     usable = (seen.height > LOWEST) & (log_q0 > -np.inf)
-    x, height, log_q0 = seen.points[usable], seen.height[usable], log_q0[usable]
-    distances = np.array([(frame.inward(x) ** 2).sum(axis=1) for frame in frames])
+    usable &= np.isin(np.arange(len(seen)), np.unique(seen.height, return_index=True)[1])
+    seen, log_q0 = seen[usable], log_q0[usable]
+    x, height = seen.points, seen.height
+    distances = np.array([(frame.inward(frame.home(x)) ** 2).sum(axis=1) for frame in frames])
     nearest = distances.min(axis=0)
-    far = np.flatnonzero((nearest > 3 * density.ndim + 12) | (height - log_q0 > logz + 6))
+    far = np.flatnonzero((nearest > 3 * density.ndim + 12) | (height - log_q0 > logz + OUTLYING))
     drop = (height.max(initial=-np.inf) - height[far] + density.ndim) / nearest[far]
     turns = np.column_stack([far[np.argsort(drop)], far[np.argsort((log_q0 - height)[far])]])
     for row in dict.fromkeys(turns.ravel().tolist()):
-        yield x[row], frames[distances[:, row].argmin()]
+        yield seen[[row]], frames[distances[:, row].argmin()]
 
 
 def _peak(
     run: Run,
     frame: Frame,
-    start: Array,
+    start: Candidates,
     density: Density,
     logz: float,
     share: float,
 ) -> tuple[Batch, float]:
     """Draws from the peak above ``start``, and the log of the mass there that q0 lacks."""
-    pool, patience, known = run.pool, run.pool.n_calls + share, _familiar(density, run.rng)
+    pool, patience = run.pool, run.pool.n_calls + share
+    # Where a broad q0 covers a narrow peak, the ground is familiar and yet Psi is immense.
+    known = max(_familiar(density, run.rng), start.height[0] - logz - OUTLYING)
 
     def heading_home(x: Array) -> bool:
         """Once its share of calls is spent, a climb goes on only behind a valley."""
@@ -130,9 +157,9 @@ def _peak(
         inner, outer = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
         return bool((heights >= np.minimum(inner, outer) - 1).all())
 
-    top = summit(pool, frame, start, logz + NEGLIGIBLE, heading_home)
+    top = summit(pool, frame, start.points[0], logz + NEGLIGIBLE, heading_home)
     if not (drawn := run.draw("peak", Density((top.component(),), np.ones(1)), PEAK_DRAWS)):
-        raise NoPeak
+        raise CutShort
     trial = drawn[0].points
     lacking = trial.log_posterior - density.log_prob(trial.points) > logz + 3
     mass = float(log_sum_exp(np.where(lacking, trial.log_psi, -np.inf)) - np.log(len(trial)))
