@@ -70,6 +70,20 @@ def test_copies_that_overlap_are_counted_once(centres):
     case.check(nismo.evidence(case.model, case.draws(), logzerr=0.02, rng=0), 0.02)
 
 
+def test_many_groups_need_no_list_of_their_orders():
+    centres = np.linspace(-9, 11, 14)
+
+    def log_likelihood(x):
+        return log_normal(np.sort(x), centres, 0.1).sum(1)
+
+    def sampler(n, rng):
+        return rng.normal(centres, 0.1, (n, 14))
+
+    case = boxed(log_likelihood, sampler, [(-10, 12)] * 14, special.gammaln(15))
+    case.check(result := nismo.evidence(case.model, case.draws(), rng=0))
+    assert "Symmetries make 10^11 copies" in result.summary()
+
+
 def test_the_draws_cover_every_copy_and_q0_is_saved_with_them(tmp_path):
     case = sources([[-4], [0], [4]])
     result = nismo.evidence(case.model, case.draws(), rng=0)

@@ -18,6 +18,7 @@ from nismo.morph.symmetry import IMPLIED, Exchange, Symmetry, flipped
 from nismo.morph.training import Sample
 
 MOST_GROUPS = 40  # past which an assignment for each point costs more than it could save
+FEW_GROUPS = 8
 FARTHEST = 1e7  # in scales; the squares of smaller distances still tell images apart
 RELABELLED = 400  # draws, which is plenty for a centre
 STARTS, ROBUST_STEPS, LAST_STEPS = 3, 4, 3
@@ -115,6 +116,7 @@ def worth_fitting(symmetry: Symmetry, sample: Sample) -> tuple[Copies, bool] | N
         exchange
         for exchange in symmetry.exchanges
         if len(exchange.groups) <= MOST_GROUPS
+        and _may_be_distinct(exchange, x)
         and gain(replace(none, exchanges=(exchange,)), exchange.columns) > LEAST_GAIN
     )
     chosen = replace(none, exchanges=exchanges)
@@ -128,6 +130,19 @@ def worth_fitting(symmetry: Symmetry, sample: Sample) -> tuple[Copies, bool] | N
     factor = np.linalg.cholesky(regularised(covariance, len(x)))
     trial = tile.centre + mean + rng.normal(size=x.shape) @ factor.T
     return tile, bool(tile.strays(trial).mean() < 0.02)
+
+
+def _may_be_distinct(exchange: Exchange, x: Array) -> bool:
+    """Groups that keep to their own places make a sum over them vary less than chance would.
+
+    That spares many groups the cost of relabelling when they are plainly all alike.
+    """
+    if len(exchange.groups) <= FEW_GROUPS or len(exchange.flips) > 1:
+        return True
+    values = exchange.take(x)
+    features = np.dstack([values, np.abs(values - values.mean(axis=1, keepdims=True))])
+    by_chance = features.var(axis=0).sum(axis=0)
+    return bool((features.sum(axis=1).var(axis=0) < 0.7 * by_chance).any())
 
 
 def _entropy(symmetry: Symmetry, x: Array, columns: Array) -> float:
