@@ -34,6 +34,7 @@ DRAWS = 1_000
 HUB_REACH = 24.0  # past which a leaf's deviation is lost in the rounding of its mean
 MOST_COUPLED, MOST_COUPLED_HUBS = 30, 4  # axes that the loop is given
 MOST_CALLS = 600_000
+ROUGHER = 2.5  # times the error that q0 is adapted for, since a prior's calls cost less than fits
 RUNAWAY = 1e9  # times the size of the start, to which only an improper prior carries its draws
 USABLE_ERROR = 0.1
 # Mass that the loop misses would pass for a constant that was left out. Unless the prior is cut,
@@ -111,7 +112,9 @@ class _Survey:
             prior.log_prior_far_out, prior.ndim, bounds=prior.bounds, batch_size=prior.batch_size
         )
         pool = Pool(model, max_calls=MOST_CALLS, max_wall_time=self.deadline - time.monotonic())
-        run = Run(pool, Layers(model.bounds, ()), self.error, 0, lambda update: None, MOST_CALLS)
+        run = Run(
+            pool, Layers(model.bounds, ()), ROUGHER * self.error, 0, lambda update: None, MOST_CALLS
+        )
         start = run.layers.quick(condense(draws, np.ones(len(draws)), chain=False))
         population = Population(replace(start, tail=0.2))
         archive = Archive(population=population, symmetry=Symmetry.of(model.bounds, ()))
@@ -119,7 +122,7 @@ class _Survey:
             with np.errstate(all="ignore"):
                 with pool.limited(calls=0.7 * MOST_CALLS, seconds=0.7 * pool.seconds_left):
                     archive = adapt(run, archive)
-                result = by_draws(run, archive)
+                result = by_draws(replace(run, target=self.error), archive)
         except np.linalg.LinAlgError:  # a ridge that has outgrown floating point
             return DIVERGES, None
         except ModelError:  # no draw was allowed, or there was no time for any

@@ -117,18 +117,20 @@ class CallableModel:
             Whether it takes batches. By default a function of named arguments gets one point at
             a time, and a function of one array gets ``(n, ndim)``.
         periodic
-            Names or indices of parameters whose period is their prior's support.
+            Names or indices of parameters whose period is their prior's support. A von Mises
+            parameter always is.
         batch_size
             The most rows that the likelihood gets at once.
         """
         prior, by_name = product(priors), takes_names(log_likelihood_fn, list(priors))
+        declared = validate.support(prior.bounds, periodic, tuple(prior.names))[1]
         return BatchedPriorModel(
             parameter_names=prior.names,
             log_likelihood_fn=ByName(log_likelihood_fn, prior) if by_name else log_likelihood_fn,
             log_prior_fn=prior.log_prob,
             vectorized=not by_name if vectorized is None else vectorized,
             bounds=prior.bounds,
-            periodic=periodic,
+            periodic=sorted({*declared, *prior.angles}),
             prior_transform=prior.transform,
             batch_size=batch_size,
         )

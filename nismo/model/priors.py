@@ -9,7 +9,7 @@ import numpy as np
 
 from nismo.core.arrays import Array, open_unit
 from nismo.core.errors import InputError, ModelError
-from nismo.model.draws.table import element_names
+from nismo.model.draws.names import element_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,12 @@ class Product:
     @property
     def names(self) -> list[str]:
         return [name for v in self.variables for name in element_names(v.name, map(range, v.shape))]
+
+    @property
+    def angles(self) -> list[int]:
+        """The columns whose law is von Mises's; SciPy draws those within one turn of zero."""
+        circular = (v for v in self.variables if _family(v.law) == "vonmises_line")
+        return [i for v in circular for i in range(v.columns.start, v.columns.stop)]
 
     @property
     def bounds(self) -> Array:
@@ -93,9 +99,13 @@ def product(priors: Mapping[str, Any]) -> Product:
     return Product(tuple(variables))
 
 
+def _family(law: Any) -> str | None:
+    return getattr(getattr(law, "dist", None), "name", None)
+
+
 def _on_the_line(law: Any) -> Any:
     """SciPy's von Mises density repeats for ever; its twin covers one turn."""
-    if getattr(getattr(law, "dist", None), "name", None) != "vonmises":
+    if _family(law) != "vonmises":
         return law
     from scipy import stats
 

@@ -1,5 +1,6 @@
 """Every source of draws gives the known evidence, and the same answer as the clean array."""
 
+import io
 import json
 from dataclasses import replace
 from functools import cache
@@ -8,7 +9,7 @@ import known
 import numpy as np
 import pytest
 from pytest import importorskip  # noqa: PT013
-from scipy import special
+from scipy import special, stats
 
 import nismo
 from nismo.model.draws import read_draws
@@ -162,7 +163,7 @@ def test_more_walkers_than_steps():
 @pytest.mark.parametrize(
     ("source", "names", "message"),
     [
-        ({"a": A, "B": B}, known.NAMES, "no column for 'b'; they have 'a', 'B'"),
+        ({"a": A, "c": B}, known.NAMES, "no column for 'b'; they have 'a', 'c'"),
         ({"a": A, "b": B[1:]}, known.NAMES, r"'b' have shape \(1999,\)"),
         ({"a": A, "b": FLAT}, known.NAMES, r"'b' have shape \(2000, 2\)"),
         ({"a": A, "b": ["x"] * len(A)}, known.NAMES, "'b' must be an array of real numbers"),
@@ -273,3 +274,114 @@ def test_a_result_is_a_source():
     np.testing.assert_array_equal(read_draws(first, ["b", "a"]).points, first.all_points[:, ::-1])
     unnamed = replace(first, parameter_names=("x0", "x1"))
     np.testing.assert_array_equal(read_draws(unnamed, known.NAMES).points, first.all_points)
+
+
+def read_csv(header, columns, **options):
+    separator = " " if "sep" in options else ","
+    rows = (separator.join(map(repr, row)) for row in np.column_stack(columns).tolist())
+    text = io.StringIO("\n".join([header, *rows]))
+    return importorskip("pandas").read_csv(text, float_precision="round_trip", **options)
+
+
+ROWS, SPACES = np.arange(len(FLAT)), {"sep": r"\s+"}
+
+
+@pytest.mark.parametrize("names", [("a", "b"), None])
+@pytest.mark.parametrize(
+    ("header", "columns", "options"),
+    [
+        ("# weight,a,b", (WEIGHTS, A, B), {}),
+        ("# weight a b", (WEIGHTS, A, B), SPACES),
+        ("#weight a b", (WEIGHTS, A, B), SPACES),
+        ("# a, b ,Weight", (A, B, WEIGHTS), {}),
+        (",a,b,.log_weight", (ROWS, A, B, np.log(WEIGHTS) - 900), {}),
+        ("A,B,weights", (A, B, WEIGHTS), {"dtype": str}),
+        (",1,0,weight", (ROWS, B, A, WEIGHTS), {}),
+    ],
+)
+def test_headers_as_people_save_them(header, columns, options, names):
+    found = read_draws(read_csv(header, columns, **options), names)
+    np.testing.assert_array_equal(found.points, FLAT)
+    np.testing.assert_allclose(found.weights, WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [
+        (["theta[0]", "theta[1]"], ["theta.1", "theta.2"]),
+        (["theta.1", "theta.2"], ["theta.0", "theta.1"]),
+        (["m[0,0]", "m[0,1]"], ["m.1.1", "m.1.2"]),
+        (["m[p,u]", "m[p,v]"], ["m[p, u]", "m[p, v]"]),
+        (["M", "m"], ["M", "m"]),
+        (["Weight", "log g"], ["weight", " Log_G"]),
+    ],
+)
+def test_names_as_libraries_write_them(names, keys):
+    found = read_draws(dict(zip(keys[::-1], (B, A), strict=True)), names)
+    np.testing.assert_array_equal(found.points, FLAT)
+    assert (found.weights == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("keys", "names", "message"),
+    [
+        (["m", "b"], ["M", "m"], "no column for 'M'"),
+        (["Aa", "aA"], ["aa"], "more than one column"),
+        (["t.1", "t[1]"], ["t[0]"], "more than one column"),
+    ],
+)
+def test_loose_names_are_never_guessed(keys, names, message):
+    with pytest.raises(nismo.InputError, match=message):
+        read_draws(dict(zip(keys, (A, B), strict=True)), names)
+
+
+def test_a_decimal_comma_is_not_taken_for_a_label():
+    with pytest.raises(nismo.InputError, match="real numbers"):
+        read_draws(frame(c=[f"{x:.3f}".replace(".", ",") for x in A]), None)
+
+
+def test_the_frames_of_inference_data():
+    keys = ["chain", ("posterior", "t[0]", "p"), ("posterior", "t[1]", "q"), ("prior", "t[0]", "p")]
+    columns = dict(zip(keys, (ROWS // 500, A, B, B), strict=True))
+    found = read_draws(importorskip("pandas").DataFrame(columns), ["t[0]", "t[1]"])
+    np.testing.assert_array_equal(found.points, FLAT)
+
+
+def test_coordinates():
+    def labelled(labels):
+        return tree(t=CHAINS)["posterior"].to_dataset().assign_coords(t_dim_0=labels)
+
+    for labels, names in [
+        ([2020, 2019], ["t[0]", "t[1]"]),
+        ([2020, 2019], ["t[2020]", "t[2019]"]),
+        ([2, 1], ["t[2]", "t[1]"]),
+        (["St Paul", "b"], ["t[St Paul]", "t[b]"]),
+    ]:
+        np.testing.assert_array_equal(read_draws(labelled(labels), names).points, FLAT)
+    with pytest.raises(nismo.InputError, match="coordinates"):
+        read_draws(labelled([2, 1]), ["t[0]", "t[1]"])
+
+
+@pytest.mark.parametrize("key", ["weight", "log_weight"])
+def test_chains_keep_their_weights_relative_to_each_other(key):
+    weights = WEIGHTS * np.repeat([1, 0.01], 1000)
+    column = weights if key == "weight" else np.log(weights) + 2000
+    chains = [{"a": A[k], "b": B[k], key: column[k]} for k in (slice(1000), slice(1000, None))]
+    np.testing.assert_allclose(read_draws(chains, ["a", "b"]).weights, weights)
+
+
+@pytest.mark.parametrize("export", ["to_getdist", "to_arviz"])
+def test_our_own_exports_of_names_that_they_change(export):
+    importorskip({"to_getdist": "getdist", "to_arviz": "arviz_base"}[export])
+    names = ("m[p, u]", "R/R* ?")
+    model = nismo.CallableModel.from_log_density(lambda x: -(x * x).sum(1), 2, names)
+    result = nismo.evidence(model, np.random.default_rng(0).normal(0, 0.7, (500, 2)), rng=0)
+    found = read_draws(getattr(result, export)(), names)
+    assert set(map(tuple, found.points)) <= set(map(tuple, result.all_points))
+
+
+def test_von_mises_draws_lie_within_one_turn_of_zero():
+    law = stats.vonmises(2, loc=3)
+    model = nismo.CallableModel.from_priors({"angle": law}, lambda x: np.zeros(len(x)))
+    result = nismo.evidence(model, law.rvs(2000, random_state=0), rng=0)
+    known.assert_evidence(result, 0)

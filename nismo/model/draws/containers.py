@@ -1,7 +1,9 @@
 """Readers for general containers: arrays, frames and dicts."""
 
+import re
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,22 @@ import numpy as np
 from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.errors import InputError
-from nismo.model.draws.table import Columns, Names, Table, element_names, split_name
+from nismo.model.draws.names import element_names, loosely, split_name, tidied
+from nismo.model.draws.table import Columns, Names, Table
 
 WEIGHTS = ("weight", "weights")
 LOG_WEIGHTS = ("log_weight", "log_weights")
-CHAINS = ("chain", "chain__", ".chain")
+CHAINS = ("chain", "chain__")
 BOOKKEEPING = (
-    *(*WEIGHTS, *LOG_WEIGHTS, *CHAINS, "draw", ".draw", ".iteration"),
-    *("lp", "log_likelihood", "log_prior", "logL", "logL_birth", "nlive"),
+    *(*WEIGHTS, *LOG_WEIGHTS, *CHAINS, "draw", "iteration", "index"),
+    *("lp", "log_likelihood", "log_prior", "logl", "logl_birth", "nlive"),
+    *("minuslogpost", "minuslogprior"),
 )
+ROW_NUMBERS = re.compile(r"unnamed:_\d+|")  # pandas's and R's names for a saved index
+GROUPS = re.compile(
+    r"(warmup_|unconstrained_).+|(sample_stats|log_|prior|posterior_|predictions).*"
+)
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
 def read_array(source: Any, names: Names) -> Table:
@@ -38,12 +47,30 @@ def read_frame(source: Any, names: Names) -> Table:
     keys = list(getattr(source, "column_names", None) or source.columns)
     pandas = hasattr(source, "iloc")  # whose names may repeat
     values = [source.iloc[:, i] if pandas else source[key] for i, key in enumerate(keys)]
-    columns = [(str(key), value) for key, value in zip(keys, values, strict=True)]
-    numbered = [value for key, value in zip(keys, values, strict=True) if isinstance(key, Integral)]
+    if len(keys) > 1 and str(keys[0]).strip() == "#":
+        # The comment mark was taken for a name, so each name stands one column to the right.
+        if not np.isnan(validate.floats(f"The column {keys[-1]!r}", values[-1])).all():
+            keys[0] = "index"
+        else:
+            keys, values = keys[1:], values[:-1]
+    columns = [
+        (name, v) for key, v in zip(keys, values, strict=True) if (name := _name(key)) is not None
+    ]
+    numbered = {int(name): value for name, value in columns if name.strip().isdecimal()}
     table = from_columns(columns, names)
-    if numbered and not set(names or ()) & set(map(str, keys)):
-        return Table(validate.floats("draws", numbered).T, table.weights, table.chain)
+    if numbered and not set(map(loosely, names or ())) & {loosely(name) for name, _ in columns}:
+        points = validate.floats("draws", [numbered[number] for number in sorted(numbered)])
+        return replace(table, data=points.T)
     return table
+
+
+def _name(key: Any) -> str | None:
+    """ArviZ's keys are like ("posterior", "theta[0]", "Choate"); None for its other groups."""
+    if not isinstance(key, tuple):
+        return str(key)
+    if key[0] == "posterior":
+        return str(key[1])
+    return None if GROUPS.fullmatch(str(key[0])) else str(key[0])
 
 
 def read_mapping(source: Mapping[Any, Any], names: Names) -> Table:
@@ -51,8 +78,11 @@ def read_mapping(source: Mapping[Any, Any], names: Names) -> Table:
     arrays = {str(key): array for key in source if (array := _as_array(source[key])).ndim}
     n_axes = _draw_axes(arrays, names)
     columns: Columns = []
+    vectors = {loosely(split_name(name)[0]) for name in names or ()} - set(
+        map(loosely, names or ())
+    )
     for key, array in arrays.items():
-        if names is None or key in {split_name(name)[0] for name in names} - set(names):
+        if names is None or loosely(key) in vectors:
             columns += elements(key, array, n_axes, map(range, array.shape[n_axes:]))
         else:
             columns.append((key, array))
@@ -87,20 +117,37 @@ def elements(stem: str, array: Array, n_axes: int, labels: Any) -> Columns:
 
 def from_columns(columns: Columns, names: Names) -> Table:
     """Pick out the weights and chain labels, unless a parameter has their name."""
-    spare = {key: value for key, value in columns if key not in (names or ())}
-    weights = next((spare[key] for key in WEIGHTS if key in spare), None)
+    present, wanted = {tidied(key) for key, _ in columns}, set(map(tidied, names or ()))
+    others = set(map(loosely, wanted - present))  # parameters that are written otherwise here
+    spare = {
+        _plain(key): value
+        for key, value in columns
+        if tidied(key) not in wanted and loosely(key) not in others
+    }
+    weights, log_scale = next((spare[key] for key in WEIGHTS if key in spare), None), 0.0
     log_weights = next((spare[key] for key in LOG_WEIGHTS if key in spare), None)
     if weights is None and log_weights is not None:
         log_weights = validate.floats("The log weights", log_weights)
-        weights = np.exp(log_weights - log_weights.max(initial=-1e308))
+        weights = np.exp(log_weights - (log_scale := log_weights.max(initial=-1e308)))
     if names is None:
-        columns = [(key, value) for key, value in columns if _is_parameter(key, value)]
-    return Table(columns, weights, next((spare[key] for key in CHAINS if key in spare), None))
+        columns = [(tidied(key), value) for key, value in columns if _is_parameter(key, value)]
+    chain = next((spare[key] for key in CHAINS if key in spare), None)
+    return Table(columns, weights, chain, log_scale)
+
+
+def _plain(key: str) -> str:
+    """R's posterior package puts a dot before the names of its own columns."""
+    return loosely(key).removeprefix(".")
 
 
 def _is_parameter(key: str, value: Any) -> bool:
-    numeric = np.asarray(value).dtype.kind in "fiu"
-    return numeric and key not in BOOKKEEPING and not key.endswith("__")
+    if (key := _plain(key)) in BOOKKEEPING or key.endswith("__") or ROW_NUMBERS.fullmatch(key):
+        return False
+    array = np.asarray(value)
+    if array.dtype.kind in "OUT":  # numbers may have been read as text
+        first = array.ravel()[:21]
+        return 2 * sum(bool(NUMBER.fullmatch(str(item))) for item in first) > len(first)
+    return array.dtype.kind in "fiu"
 
 
 def _as_array(value: Any) -> Array:

@@ -22,6 +22,7 @@ class Draws:
     points: Array
     weights: Array
     names: tuple[str, ...]
+    log_scale: float = 0.0  # what the logs of the source's weights have been lowered by
 
 
 def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) -> Draws:
@@ -33,6 +34,7 @@ def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) ->
     table = _joined(source, wanted) if _is_chains(source) else reader_for(source)(source, wanted)
     points, found = _parameters(table, wanted)
     shape, flat = points.shape[:-1], points.reshape(-1, len(found))
+    log_scale = table.log_scale if weights is None else 0.0
     weights = _weights(table.weights if weights is None else weights, shape)
     if not np.isfinite(flat).all():
         row, column = np.argwhere(~np.isfinite(flat))[0]
@@ -41,7 +43,9 @@ def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) ->
             "drop such rows."
         )
     order = _chain_order(points, table.chain)
-    return Draws(flat[order], weights[order] / weights.max(), found)
+    return Draws(
+        flat[order], weights[order] / weights.max(), found, log_scale + np.log(weights.max())
+    )
 
 
 def _is_chains(source: Any) -> bool:
@@ -58,7 +62,8 @@ def _joined(chains: Sequence[Any], names: Names) -> Table:
     first = read_draws(chains[0], names)
     parts = [first, *(read_draws(chain, first.names) for chain in chains[1:])]
     points = np.concatenate([part.points for part in parts])
-    weights = np.concatenate([part.weights for part in parts])
+    highest = max(part.log_scale for part in parts)
+    weights = np.concatenate([part.weights * np.exp(part.log_scale - highest) for part in parts])
     return Table(list(zip(first.names, points.T, strict=True)), weights)
 
 

@@ -9,7 +9,8 @@ from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.errors import InputError
 from nismo.model.draws.containers import elements, read_array, read_frame
-from nismo.model.draws.table import Columns, Names, Table, element_names
+from nismo.model.draws.names import element_names, loosely, split_name
+from nismo.model.draws.table import Columns, Names, Table
 
 
 def read_result(source: Any, names: Names) -> Table:
@@ -62,11 +63,25 @@ def read_arviz(source: Any, names: Names) -> Table:
         if set(axes) <= set(variable.dims):
             ordered = variable.transpose(*axes, ...)
             labels = [ordered[dim].values for dim in ordered.dims[len(axes) :]]
-            textual = any(label.dtype.kind not in "iu" for label in labels)
-            if textual and names and not set(names) & set(element_names(str(key), labels)):
-                labels = [range(len(label)) for label in labels]
+            labels = _labels_in_use(str(key), labels, names)
             columns += elements(str(key), ordered.values, len(axes), labels)
     return Table(columns, chain=np.arange(group.sizes[axes[0]])[:, None] if axes[1:] else None)
+
+
+def _labels_in_use(stem: str, labels: list[Array], names: Names) -> list[Any]:
+    """A variable's coordinates if the names go by them, and otherwise its positions."""
+    parts = [split_name(name) for name in names or ()] if labels else []
+    wanted = {index for other, index in parts if loosely(other) == loosely(stem)}
+    if wanted <= {split_name(name)[1] for name in element_names(stem, labels)}:
+        return labels
+    for label in labels:
+        counts = label.dtype.kind in "iu" and sorted(label) == list(range(1, len(label) + 1))
+        if counts and (np.diff(label) < 0).any():
+            raise InputError(
+                f"The coordinates of {stem!r} are {label.tolist()}, so {stem}[0] could be the "
+                f"first of them or the lowest. Name the parameters by coordinate, as {stem}[1]."
+            )
+    return [range(len(label)) for label in labels]
 
 
 def read_data_array(source: Any, names: Names) -> Table:
