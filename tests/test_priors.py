@@ -12,8 +12,9 @@ from scipy import special, stats
 import nismo
 from nismo.adapt.prior import surveyed
 from nismo.parallel.pool import Pool
+from nismo.results.checks import proper_prior
 
-INF = np.inf
+INF, GRID = np.inf, np.linspace(0, 10, 1000)
 
 
 def peaked(log_prior, centre, logz, sd=0.01, **options):
@@ -126,12 +127,13 @@ def hierarchical(hyperprior, size=6):
         (lambda x: np.array([math.log(stats.norm.pdf(v, 0, 3)) for v in x[:, 0]]), [3], {}),
         (lambda x: np.log(np.exp(x) / (1 + np.exp(x)) ** 2), [3], {}),
         (lambda x: np.log(stats.norm.pdf(x) + 1e-300), [3], {}),
+        (lambda x: np.interp(x, GRID, log_normal(GRID, 5, 0.7)), [5], {}),
         (lambda x: np.where(abs(abs(x) - 3) < 1, -np.log(4), -INF), [3], {}),
         (log_normal, [1], {"prior_transform": lambda u: special.ndtri((1 + u) / 2)}),
         (lambda x: ordered(x) + np.log(2), [0, 1], {"prior_transform": np.sort}),
     ],
     ids=str.split(
-        "box pole poles wide far late long joint spike raises overflows floor gap half-drawn sorted"
+        "box pole poles wide far late long joint spike raises overflows floor table gap half sorted"
     ),
 )
 def test_a_normalised_prior_is_left_exactly_as_it_is(log_prior, centre, options):
@@ -160,6 +162,59 @@ def test_a_hierarchical_prior_is_integrated_exactly():
     assert hierarchical(normalised, 60).log_mass == 0
     dropped = hierarchical(lambda mu, tau: -((mu / 1e4) ** 2) / 2 - np.log1p(tau**2))
     assert dropped.log_mass == pytest.approx(np.log(1e4 * (2 * np.pi) ** 0.5 * np.pi / 2), abs=1e-3)
+
+
+def either(first, second):
+    return lambda x: (
+        np.logaddexp(*(log_normal(x, *law).sum(1) for law in (first, second))) - np.log(2)
+    )
+
+
+def windows(x):
+    return np.where((abs(x - 1.5) < 0.5) | (abs(x - 30.5) < 0.5), -np.log(2), -INF)
+
+
+def asserts(x):
+    assert (x < 1e6).all()
+    return log_normal(x)
+
+
+@pytest.mark.parametrize(
+    ("log_prior", "centre", "options"),
+    [
+        (
+            lambda x: np.where(x[:, 1] < 1 + x[:, 0], -np.log(1.5), -INF),
+            [0.1, 0.5],
+            {"bounds": [(0, 1), (0, 2)]},
+        ),
+        (either((0, 1), (6, 1)), [0, 0], {}),
+        (either((0, 1), (5, 0.5)), [0.3, 0.1], {}),
+        (either((1.4, 0.1), (8, 1)), [1.4, 1.3], {}),
+        (either((0, 0.01), (0, 3)), [1, 2, 1], {}),
+        (either((100, 1), (200, 1)), [100], {}),
+        (either((10, 0.1), (20, 0.1)), [10], {"bounds": [(0, 50)]}),
+        (
+            lambda x: np.logaddexp(log_normal(x, 7, 0.01), -np.log(10)) - np.log(2),
+            [2],
+            {"bounds": [(0, 10)]},
+        ),
+        (windows, [1.5], {}),
+        (windows, [1.5], {"prior_transform": lambda u: 1 + u}),
+        (lambda x: -np.log(x * np.log(1e40)), [0.1], {"bounds": [(1e-40, 1)]}),
+        (asserts, [1], {}),
+    ],
+    ids=str.split(
+        "transit pair narrow populations spike far bounded line windows one-window deep asserts"
+    ),
+)
+def test_mass_that_no_line_through_the_posterior_shows(log_prior, centre, options):
+    assert mass(log_prior, centre, **options).log_mass == 0
+
+
+def test_a_time_limit_that_leaves_a_cut_prior_unmeasured():
+    case = AS_WRITTEN["ordered"]
+    pool = Pool(case.model, max_wall_time=1e-9)
+    assert not proper_prior(surveyed(pool, case.draws(16), 0.01, False)[0])
 
 
 def test_a_cut_that_binds_only_far_from_the_posterior():

@@ -139,6 +139,35 @@ def test_the_last_weight_of_a_mixture_is_implied(size, names):
     assert copies(result) == math.factorial(size)
 
 
+def test_weights_with_no_bounds():
+    case = mixture(3, None)
+    prior = case.model.log_prior_fn
+    bounds = [(-100, 100)] * 3 + [(None, None)] * 2
+    case = case.but(
+        bounds=bounds, log_prior_fn=lambda x: np.where((x[:, 3:] > 0).all(1), prior(x), -np.inf)
+    )
+    case.check(nismo.evidence(case.model, case.draws(), rng=0))
+
+
+def test_weights_as_logits_from_the_last():
+    case = mixture(3, None)
+
+    def shares(x):
+        return special.softmax(np.column_stack([x[:, 3:], 0 * x[:, 0]]), axis=1)
+
+    model = nismo.CallableModel(
+        5,
+        ["mu1", "mu2", "mu3", "z1", "z2"],
+        lambda x: case.model.log_likelihood_fn(np.hstack([x[:, :3], shares(x)[:, :2]])),
+        lambda x: np.log(2 * shares(x).prod(1) / 200**3 + 1e-300),
+        bounds=[(-100, 100)] * 3 + [(None, None)] * 2,
+    )
+    x = case.draws()
+    x[:, 3:] = np.log(x[:, 3:] / (1 - x[:, 3:].sum(1, keepdims=True)))
+    case.check(result := nismo.evidence(model, x, rng=0))
+    assert copies(result) == 6
+
+
 def test_names_serve_where_the_likelihood_fails_at_equal_values():
     case = sources([[-4, 1], [0, 3], [4, -2]])
 
@@ -198,13 +227,14 @@ def test_shifts_by_half_a_period():
     assert "a half-period shift of x2, x3" in result.summary()
 
 
-def test_groups_whose_priors_differ_are_no_symmetry_but_their_modes_are_found():
+@pytest.mark.parametrize(("mean", "count"), [(-1, 2), (-9, 1)])
+def test_groups_whose_priors_differ(mean, count):
     case, widths = sources([[-3], [3]], 0.01), np.array([4.0, 5.0])
-    priors = {"a1": stats.norm(-1, 4), "a2": stats.norm(0, 5)}
+    priors = {"a1": stats.norm(mean, 4), "a2": stats.norm(0, 5)}
     model = nismo.CallableModel.from_priors(priors, case.model.log_likelihood_fn)
-    logz = special.logsumexp(log_normal(np.array([[-3, 3], [3, -3]]), [-1, 0], widths).sum(1))
+    logz = special.logsumexp(log_normal(np.array([[-3, 3], [3, -3]]), [mean, 0], widths).sum(1))
     Case(model, None, logz).check(result := nismo.evidence(model, case.draws(), rng=0))
-    assert copies(result) == 1
+    assert copies(result) == count
 
 
 def test_the_sampler_with_a_fixed_q0_flags_the_copies_that_it_lacks():

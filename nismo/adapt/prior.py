@@ -12,20 +12,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nismo.adapt import planning
-from nismo.adapt.archive import Archive, Population
+from nismo.adapt.archive import Archive, Batch, Population
 from nismo.adapt.last_stage import by_draws
 from nismo.adapt.loop import adapt
 from nismo.adapt.run import Run
 from nismo.core.arrays import Array
+from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
 from nismo.model.callable import BatchedPriorModel, CallableModel, no_prior
+from nismo.model.factors import Factors, factorised
 from nismo.model.leaves import Leaves
 from nismo.model.lines import REACH
-from nismo.model.prior_mass import Factors, PriorMass, by_transform, factorised
+from nismo.model.prior_mass import PriorMass, by_transform
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import condense
 from nismo.parallel.pool import Pool
+from nismo.results.result import NISMOResult
 
 SHARE_OF_ERROR = 0.35  # which costs the estimate itself a seventh more draws
 SHARE_OF_TIME = 0.3
@@ -34,13 +37,16 @@ DRAWS = 1_000
 HUB_REACH = 24.0  # past which a leaf's deviation is lost in the rounding of its mean
 MOST_COUPLED, MOST_COUPLED_HUBS = 30, 4  # axes that the loop is given
 MOST_CALLS = 600_000
-ROUGHER = 2.5  # times the error that q0 is adapted for, since a prior's calls cost less than fits
-RUNAWAY = 1e9  # times the size of the start, to which only an improper prior carries its draws
+ROUGHER = 4.0  # times the error that q0 is adapted for, since a prior's calls cost less than fits
+MOST_DRAWS = 200_000
+HIGH, APART = 5.0, 12.0  # nats: below a typical draw, and of Psi / Z
 USABLE_ERROR = 0.1
 # Mass that the loop misses would pass for a constant that was left out. Unless the prior is cut,
 # a real one is seldom less than log 2.
 LEAST_DEFICIT = 0.2
 DIVERGES = PriorMass(math.inf, doubt="its integral grows without limit")
+UNKNOWN = PriorMass(math.nan, doubt="too many of its axes are coupled"), None
+Found = tuple[PriorMass, Array | None]  # and draws, if the mass is finite
 
 
 def surveyed(
@@ -59,7 +65,9 @@ def surveyed(
     mass, draws = by_transform(model, error), None
     deadline = time.monotonic() + SHARE_OF_TIME * pool.seconds_left
     if mass is None:
-        mass, draws = _Survey(error, deadline).of(model, points)
+        mass, draws = _Survey(error, deadline, careful=False).of(model, points)
+        if not mass.is_one:
+            mass, draws = _Survey(error, deadline, careful=True).of(model, points)
     mass = PriorMass(0.0) if mass.is_one else mass
     if time.monotonic() < deadline:
         pool.journal.put("prior", (error, mass, draws))
@@ -70,78 +78,104 @@ def surveyed(
 class _Survey:
     error: float
     deadline: float
+    careful: bool
 
     def of(
         self, model: CallableModel, points: Array, hubs: bool = False, log_outside: float = 0.0
-    ) -> tuple[PriorMass, Array | None]:
-        factors = factorised(model, points, HUB_REACH if hubs else REACH)
+    ) -> Found:
+        """``log_outside`` is the log mass of the axes that have been taken out already."""
+        factors = factorised(model, points, self.careful and not hubs, HUB_REACH if hubs else REACH)
         if (mass := factors.mass(model.parameter_names)).doubt:
             return mass, None
-        draws, coupled = factors.sample(DRAWS, rng := np.random.default_rng(0)), factors.coupled
+        draws, coupled = factors.sample(DRAWS, np.random.default_rng(0)), factors.coupled
         if not len(coupled):
             return mass, draws
-        block, log_outside = (
-            _prior(model, coupled, factors.bounds, _Block(model, factors)),
-            log_outside + mass.log_mass,
+        block = _prior(model, coupled, factors.bounds, _Block(model, factors))
+        log_outside += mass.log_mass
+        rest, its_draws = (
+            self._by_leaves(block, points[:, coupled], factors.tested[:, coupled], log_outside)
+            if not hubs
+            else UNKNOWN
         )
-        points = points[:, coupled][block.log_prior_far_out(points[:, coupled]) > -np.inf]
-        found: tuple[PriorMass, Array | None] = (
-            PriorMass(math.nan, doubt="too many of its axes are coupled"),
-            None,
-        )
-        if not hubs and len(points) > 1 and (leaves := Leaves.find(block, points)):
-            upper = _prior(block, leaves.hubs, block.bounds, leaves.log_marginal)
-            found = self.of(upper, points[:, leaves.hubs], True, log_outside)
-            found = found[0], None if found[1] is None else leaves.sample(found[1], rng)
-        if np.isnan(found[0].log_mass) and len(coupled) <= (
-            MOST_COUPLED_HUBS if hubs else MOST_COUPLED
-        ):
-            found = self._by_the_loop(block, draws[:, coupled], factors.is_cut, log_outside)
-        if found[1] is None:
-            return found
-        draws[:, coupled] = found[1]
-        return PriorMass(
-            mass.log_mass + found[0].log_mass, math.hypot(mass.error, found[0].error)
-        ), draws
+        most = (MOST_COUPLED_HUBS if hubs else MOST_COUPLED) * self.careful
+        if np.isnan(rest.log_mass) and len(coupled) <= most:
+            rest, its_draws = self._by_the_loop(block, factors, draws[:, coupled], log_outside)
+        if its_draws is None:
+            return replace(rest, suspect=rest.suspect or factors.is_cut), None
+        draws[:, coupled] = its_draws
+        return PriorMass(mass.log_mass + rest.log_mass, math.hypot(mass.error, rest.error)), draws
+
+    def _by_leaves(
+        self, prior: CallableModel, points: Array, tested: Array, log_outside: float
+    ) -> Found:
+        points = points[prior.log_prior_far_out(points) > -np.inf]
+        if len(points) < 2 or (leaves := Leaves.find(prior, points)) is None:
+            return UNKNOWN
+        upper = _prior(prior, leaves.hubs, prior.bounds, leaves.log_marginal)
+        mass, draws = self.of(upper, points[:, leaves.hubs], True, log_outside)
+        if draws is None:
+            return mass, None
+        # The hubs' draws go with the point's leaves, since a spike may hide the slab around it.
+        rows = np.tile(points[0], (len(draws) // 10, 1))
+        rows[:, leaves.hubs] = draws[: len(rows)]
+        if self.careful and not leaves.account_for(np.vstack([rows, tested])):
+            return UNKNOWN
+        return mass, leaves.sample(draws, np.random.default_rng(0))
 
     def _by_the_loop(
-        self, prior: CallableModel, draws: Array, is_cut: bool, log_outside: float
-    ) -> tuple[PriorMass, Array | None]:
-        """Tempering starts from the ``draws``, which need only be somewhere in the prior."""
+        self, prior: CallableModel, factors: Factors, draws: Array, log_outside: float
+    ) -> Found:
+        """Tempering starts from the ``draws``, and the search from the points that were tested."""
         model = CallableModel.from_log_density(
             prior.log_prior_far_out, prior.ndim, bounds=prior.bounds, batch_size=prior.batch_size
         )
+        tested = model.evaluate(factors.tested[:, factors.coupled], np.zeros(len(factors.tested)))
         pool = Pool(model, max_calls=MOST_CALLS, max_wall_time=self.deadline - time.monotonic())
-        run = Run(
-            pool, Layers(model.bounds, ()), ROUGHER * self.error, 0, lambda update: None, MOST_CALLS
+        layers = Layers(model.bounds, (), lambda: pool.out_of_time)
+        run = Run(pool, layers, ROUGHER * self.error, 0, lambda update: None, MOST_CALLS)
+        start = layers.quick(condense(draws, np.ones(len(draws)), chain=False))
+        archive = Archive(
+            population=Population(replace(start, tail=0.2)),
+            batches=(Batch("noted", tested),),
+            symmetry=Symmetry.of(model.bounds, ()),
         )
-        start = run.layers.quick(condense(draws, np.ones(len(draws)), chain=False))
-        population = Population(replace(start, tail=0.2))
-        archive = Archive(population=population, symmetry=Symmetry.of(model.bounds, ()))
         try:
             with np.errstate(all="ignore"):
                 with pool.limited(calls=0.7 * MOST_CALLS, seconds=0.7 * pool.seconds_left):
                     archive = adapt(run, archive)
-                result = by_draws(replace(run, target=self.error), archive)
+                with pool.limited(calls=MOST_DRAWS):
+                    result = by_draws(replace(run, target=self.error), archive)
         except np.linalg.LinAlgError:  # a ridge that has outgrown floating point
             return DIVERGES, None
         except ModelError:  # no draw was allowed, or there was no time for any
-            return PriorMass(math.nan, doubt="its integral could not be started"), None
-        assert archive.draws is not None
-        assert archive.population is not None
-        total, size = result.logz + log_outside, np.ptp(archive.draws.x, axis=0)
-        settled = archive.population.finished and not planning.found_more_mass(archive)
-        if (size > RUNAWAY * np.ptp(draws, axis=0)).any():
-            return DIVERGES, None
-        if not (settled and result.logzerr < USABLE_ERROR):
-            # An estimate is seldom far too high, so a normalised prior could not give this.
-            return DIVERGES if total > 2 else PriorMass(
-                math.nan, doubt="its integral did not settle"
+            return PriorMass(
+                math.nan, doubt="there was no time to integrate it", suspect=True
             ), None
-        draws = result.resample_equal(run.rng, len(draws))
-        if not is_cut and -LEAST_DEFICIT < total < 0:
-            return PriorMass(-log_outside), draws
-        return PriorMass(result.logz, result.logzerr), draws
+        total, size = result.logz + log_outside, len(draws)
+        near_one = abs(total) < LEAST_DEFICIT
+        if result.logzerr < USABLE_ERROR and _has_settled(archive, result, tested, near_one):
+            draws = result.resample_equal(0, size)
+            taken_for_one = near_one and total < 0 and not factors.is_cut
+            return PriorMass(-log_outside) if taken_for_one else PriorMass(
+                result.logz, result.logzerr
+            ), draws
+        # An estimate is seldom far too high, so a normalised prior could not give this.
+        if total > 2 and archive.rounds[-1].limit > 0:
+            return DIVERGES, None
+        return PriorMass(math.nan, doubt="its integral did not settle", suspect=not near_one), None
+
+
+def _has_settled(archive: Archive, result: NISMOResult, tested: Candidates, near_one: bool) -> bool:
+    """Not if mass was still turning up, or a high point that was tested lies apart from it."""
+    assert archive.population is not None
+    if not archive.population.finished or planning.found_more_mass(archive):
+        return False
+    typical = np.median(result.candidates.height[result.resample_indices(0, 100)])
+    high = tested[tested.height > typical - HIGH]
+    log_psi = (
+        high.height - archive.rounds[-1].q0.log_prob(high.points) if len(high) else np.empty(0)
+    )
+    return near_one or not (log_psi > result.logz + APART).any()
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,8 @@ import numpy as np
 from nismo.core import validate
 from nismo.core.errors import InputError
 from nismo.jax.problem import VERSIONS, Problem
-from nismo.model.prior_mass import by_lines, by_transform
+from nismo.model.factors import by_lines
+from nismo.model.prior_mass import by_transform
 from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
 

@@ -180,7 +180,7 @@ class CallableModel:
         try:
             with np.errstate(all="ignore"):
                 values = np.concatenate([self._log_prior(rows) for rows in self._batches(theta)])
-        except (ArithmeticError, ValueError):
+        except Exception:  # whatever the user's code raises so far out
             if len(theta) == 1:
                 return np.full(1, -np.inf)
             parts = np.array_split(theta, min(len(theta), 8))

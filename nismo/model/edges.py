@@ -6,15 +6,15 @@ from nismo.core.arrays import Array
 from nismo.model.callable import CallableModel
 
 DISTANCES = (0.5, 3, 30, 1e3, 1e5, 1e8, 1e12)  # in widths of the points
-FINE_DISTANCES = np.geomspace(0.5, 1e7, 120)
 BISECTIONS = 55
 FADED = 1e7  # nats of fall, past which the only edge is that of floating point
 
 
-def find_edges(model: CallableModel, points: Array) -> Array:
+def find_edges(model: CallableModel, points: Array, scanned: int = 120) -> Array:
     """The model's bounds, tightened to the hard edges that the prior has along each axis.
 
-    An edge counts only if it is at the same place when seen from each of ``points``.
+    An edge counts only if it is at the same place when seen from each of ``points``, and
+    none of so many ``scanned`` points beyond it is allowed.
     """
     bounds, ndim = model.bounds.copy(), model.ndim
     axes, signs = np.repeat(np.arange(ndim), 2), np.tile([-1.0, 1.0], ndim)
@@ -37,7 +37,7 @@ def find_edges(model: CallableModel, points: Array) -> Array:
     which = np.flatnonzero(~np.isnan(far))
     near, far = near[which], far[which]
     for k, side in enumerate(which):  # the support may go on after a gap
-        values = centre[side] + signs[side] * width[side] * FINE_DISTANCES
+        values = centre[side] + signs[side] * width[side] * np.geomspace(0.5, 1e7, scanned)
         allowed = np.flatnonzero(inside(points[0], np.full(len(values), side), values)[:-1])
         if len(allowed) and signs[side] * (values[allowed[-1]] - near[k]) > 0:
             near[k], far[k] = values[allowed[-1] : allowed[-1] + 2]

@@ -47,24 +47,32 @@ class Leaves:
         return cls(model, x[0], rough.leaves, hubs, widths[0], np.nan_to_num(slopes))
 
     def log_marginal(self, values: Array) -> Array:
-        size = max(CHUNK_VALUES // (2 * len(self.leaves) * self.model.ndim), 1)
-        return np.concatenate(
-            [self.given(values[i : i + size])[2] for i in range(0, len(values), size)]
-        )
+        return self.given(values)[2]
 
     def sample(self, values: Array, rng: np.random.Generator) -> Array:
-        parts = (
-            self.given(rows)
-            for rows in np.array_split(values, len(values) * self.model.ndim // 2_000 + 1)
-        )
-        x, widths, _ = map(np.concatenate, zip(*parts, strict=True))
+        x, widths, _ = self.given(values)
         x[:, self.leaves] += widths * rng.normal(size=widths.shape)
         return x
 
+    def account_for(self, rows: Array) -> bool:
+        """Whether the prior at these points is what normal leaves would make it."""
+        x, widths, total = self.given(rows[:, self.hubs])
+        z = (rows - x)[:, self.leaves] / widths
+        expected = total - np.sum((z * z + LOG_2PI) / 2 + np.log(widths), axis=1)
+        found = self.model.log_prior_far_out(rows)
+        return bool(np.isclose(found, expected, 1e-3, 1e-2)[np.isfinite(found + total)].all())
+
     def given(self, values: Array) -> tuple[Array, Array, Array]:
         """For values of the hubs: points with the leaves at their means, their deviations, and
-        the log of the integral over them. A pass is exact but for rounding, which the next mends.
+        the log of the integral over them.
         """
+        size = max(CHUNK_VALUES // (2 * len(self.leaves) * self.model.ndim), 1)
+        parts = [self._given(values[i : i + size]) for i in range(0, len(values), size)]
+        x, widths, total = map(np.concatenate, zip(*parts, strict=True))
+        return x, widths, total
+
+    def _given(self, values: Array) -> tuple[Array, Array, Array]:
+        """A pass is exact but for rounding, which the next mends."""
         leaves, size = self.leaves, len(self.leaves)
         x, widths = np.tile(self.point, (len(values), 1)), np.tile(self.widths, (len(values), 1))
         x[:, self.hubs] = values

@@ -21,7 +21,7 @@ RESOLVED = 1e6  # floats between an end and its nearest node, so that their dist
 FIRST_NODES, MOST_HALVINGS = 41, 7
 TOLERANCE = 2e-4  # of a halving's change, which is far more than the error that it leaves
 NEGLIGIBLE = 25.0  # nats below the largest node
-DIED_AWAY = 12.0  # nats
+DIED_AWAY = 10.0  # nats
 LEAST_DECAY = 2e-5  # the power at which the mass must fall off towards an end
 STRETCH = 3.0
 
@@ -52,7 +52,13 @@ class Line:
 
 
 def along(
-    model: CallableModel, point: Array, axis: int, width: float, ends: Array, reach: float
+    model: CallableModel,
+    point: Array,
+    axis: int,
+    width: float,
+    ends: Array,
+    reach: float,
+    size: int,
 ) -> Line:
     level = model.log_prior(point[None])[0]
 
@@ -60,12 +66,12 @@ def along(
         return model.log_prior_far_out(varied(point, np.full(len(values), axis), values)) - level
 
     if np.isfinite(ends).all():
-        nodes = ends[0] + np.ptp(ends) * np.sort(np.r_[1e-9, np.arange(0.5, 48) / 48, 1 - 1e-9])
+        nodes = ends[0] + np.ptp(ends) * np.sort(np.r_[1e-9, np.arange(0.5, size) / size, 1 - 1e-9])
         if not (flat := heights(nodes)).any():
             masses = np.log(np.gradient(nodes))
             return Line(nodes, flat, masses, float(np.log(np.ptp(ends))), 0.0)
     cuts = np.unique(np.clip([*ends, 0, point[axis]], *ends))
-    pieces = [_piece(heights, low, high, width, reach) for low, high in pairwise(cuts)]
+    pieces = [_piece(heights, low, high, width, reach, size) for low, high in pairwise(cuts)]
     total = float(log_sum_exp(np.array([min(piece.log_integral, 1e300) for piece in pieces])))
     error = sum(piece.error * np.exp(min(piece.log_integral - total, 0)) for piece in pieces)
     nodes, values, masses = np.hstack([[p.nodes, p.heights, p.log_masses] for p in pieces])
@@ -73,20 +79,16 @@ def along(
 
 
 def _piece(
-    heights: Callable[[Array], Array], low: float, high: float, width: float, reach: float
+    heights: Callable[[Array], Array],
+    low: float,
+    high: float,
+    width: float,
+    reach: float,
+    size: int,
 ) -> Line:
     finite = np.isfinite(high - low)
     unit = high - low if finite else width
-    ends = np.array([low, high])
-    nearest = (
-        np.minimum(
-            RESOLVED * np.spacing(np.abs(np.where(np.isfinite(ends), ends, 0))), 1e-3 * width
-        )
-        + 1e-300
-    )
-    limits = np.clip(
-        np.where(np.isfinite(ends), np.log(unit) - np.log(nearest), reach), 3, reach
-    ) * [-1, 1]
+    limits = -_reach(low, unit, width, reach), _reach(high, unit, width, reach)
 
     def at(t: Array) -> tuple[Array, Array, Array]:
         """The nodes, their heights, and the log mass for each unit of the log distance."""
@@ -101,15 +103,13 @@ def _piece(
         return x, found, found + np.log(slope)
 
     t = STRETCH * np.linspace(
-        np.arcsinh(limits[0] / STRETCH), np.arcsinh(limits[1] / STRETCH), FIRST_NODES
+        np.arcsinh(limits[0] / STRETCH), np.arcsinh(limits[1] / STRETCH), size
     )
     rows, total = np.array([t, *at(t)]), np.nan
+    if not finite:
+        _drop_floor(*rows[2:, :: 1 if high == np.inf else -1])
     if rows[3].max() == -np.inf:
         return Line(rows[1], rows[2], rows[3], -np.inf, 0.0)
-    if not finite:
-        rows = (
-            _above_any_floor(rows) if high == np.inf else _above_any_floor(rows[:, ::-1])[:, ::-1]
-        )
     s = STRETCH * np.sinh(rows[0] / STRETCH)
     tails = [_tail(s[k], rows[3, k]) for k in ([0, 1, 2], [-1, -2, -3])]
     for halvings in range(MOST_HALVINGS + 1):
@@ -127,17 +127,21 @@ def _piece(
     return Line(rows[1], rows[2], masses, np.inf if total > 1e299 else total, float(error))
 
 
-def _above_any_floor(rows: Array) -> Array:
-    """Nodes in outward order, up to where a density that has died away is kept from zero.
+def _reach(end: float, unit: float, width: float, most: float) -> float:
+    """How far towards an end the nodes go, as the log of a distance."""
+    if end == 0 or not np.isfinite(end):
+        return most
+    nearest = min(RESOLVED * np.spacing(abs(end)), 1e-3 * width)
+    return float(np.clip(np.log(unit) - np.log(nearest), 3, 8 * most))
 
-    That is what ``log(pdf + 1e-300)`` does, and a clip inside a transform.
+
+def _drop_floor(heights: Array, masses: Array) -> None:
+    """Give no mass to nodes, in outward order, where a density that has died away stays level.
+
+    That is what ``log(pdf + 1e-300)`` does, a table that is read past its end, and a clip.
     """
-    masses = rows[3]
-    fall = np.maximum.accumulate(masses) - np.maximum(masses, -1e300)
-    if masses[-1] > masses[-2] and (last := fall.argmax()) > 2 and fall[last] > DIED_AWAY:
-        rows = rows[:, : last + 1].copy()
-        rows[3, -1] = -np.inf
-    return rows
+    if -np.inf < heights[-1] < -DIED_AWAY and heights[-1] > heights[-len(heights) // 10] - 0.1:
+        masses[heights < heights[-1] + 0.1] = -np.inf
 
 
 def _tail(s: Array, log_mass: Array) -> tuple[float, float]:

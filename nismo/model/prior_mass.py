@@ -1,4 +1,4 @@
-"""Integrate the prior through its transform, or along each axis that is independent of the rest."""
+"""The prior's mass, and its measurement through the transform."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,8 @@ import numpy as np
 
 from nismo.core.arrays import Array
 from nismo.core.storage import Record
-from nismo.model import lines
 from nismo.model.callable import CallableModel
-from nismo.model.edges import find_edges, varied
+from nismo.model.edges import varied
 
 SIGNIFICANT = 4.0  # errors
 ROUNDING = 1e-3  # in the log of a mass, which constants typed to a few digits leave
@@ -25,78 +24,11 @@ class PriorMass(Record, tag="PriorMass"):
     log_mass: float
     error: float = 0.0
     doubt: str = ""  # why it is infinite or unknown
+    suspect: bool = False  # whether, if it is unknown, there is a sign that it is not one
 
     @property
     def is_one(self) -> bool:
         return abs(self.log_mass) < SIGNIFICANT * self.error + ROUNDING
-
-
-@dataclass(frozen=True, eq=False)
-class Factors:
-    """The prior along each axis through a point, and the axes that depend on others."""
-
-    point: Array
-    level: float
-    bounds: Array
-    lines: list[lines.Line]
-    coupled: Array
-    is_cut: bool  # whether the support is less than the box of the bounds
-
-    def mass(self, names: tuple[str, ...]) -> PriorMass:
-        """Over the independent axes, with the others held at the point."""
-        for name, line in zip(names, self.lines, strict=True):
-            if line.log_integral == np.inf:
-                return PriorMass(np.inf, doubt=f"its integral over {name} has no limit")
-        alone = [line for i, line in enumerate(self.lines) if i not in self.coupled]
-        total = self.level + sum(line.log_integral for line in alone)
-        return PriorMass(total, sum(line.error for line in alone))
-
-    def sample(self, n: int, rng: np.random.Generator) -> Array:
-        return np.column_stack([line.sample(n, rng) for line in self.lines])
-
-
-def factorised(model: CallableModel, points: Array, reach: float = lines.REACH) -> Factors:
-    """``points`` are a few at which the prior is positive, such as posterior draws."""
-    point, bounds, rng = points[0], find_edges(model, points[:8]), np.random.default_rng(0)
-    width = np.ptp(points, axis=0) + np.spacing(np.abs(point))
-    found = [lines.along(model, point, i, width[i], bounds[i], reach) for i in range(model.ndim)]
-    # An edge that is not among the bounds moves with other axes, or is that of a hole.
-    level, coupled = float(model.log_prior(point[None])[0]), np.array([f.has_edge for f in found])
-    picks = [line.choose(MIXED_POINTS, rng) for line in found]
-    x = np.column_stack([line.nodes[k] for line, k in zip(found, picks, strict=True)])
-    terms = np.column_stack([line.heights[k] for line, k in zip(found, picks, strict=True)])
-    is_cut = bool(coupled.any() or (model.log_prior_far_out(x) == -np.inf).any())
-    while not coupled.all():
-        x[:, coupled], terms[:, coupled] = point[coupled], 0
-        if not (more := _dependent(model, point, level, x, terms) & ~coupled).any():
-            break
-        coupled |= more
-    return Factors(point, level, bounds, found, np.flatnonzero(coupled), is_cut)
-
-
-def by_lines(model: CallableModel, points: Array) -> PriorMass | None:
-    """None unless the prior is a product over the axes."""
-    factors = factorised(model, points)
-    return None if len(factors.coupled) else factors.mass(model.parameter_names)
-
-
-def _dependent(model: CallableModel, point: Array, level: float, x: Array, terms: Array) -> Array:
-    """The axes that are to blame where the prior is not the product of its lines."""
-
-    def misfit(rows: Array, expected: Array) -> Array:
-        found = model.log_prior_far_out(rows) - level
-        gap = np.maximum(found, -500) - np.maximum(expected, -500)
-        return np.where(np.abs(gap) < 1e-4 + 1e-6 * abs(level), 0, gap)
-
-    gaps, axes = misfit(x, terms.sum(axis=1)), np.arange(model.ndim)
-    blamed = np.zeros(model.ndim, bool)
-    for row in np.flatnonzero(gaps)[:24]:
-        others = [np.delete(terms[row], i).sum() for i in axes]
-        after = misfit(varied(x[row], axes, point), np.array(others))
-        # Under a cut the gap is to the floor, and only its going away shows anything.
-        cut = model.log_prior_far_out(x[[row]])[0] == -np.inf or terms[row].sum() < -500
-        blamed |= (after == 0) if cut else np.abs(after - gaps[row]) > 1e-4 + 1e-6 * abs(level)
-    return blamed if blamed.any() or not gaps.any() else ~blamed
 
 
 def by_transform(model: CallableModel, error: float) -> PriorMass | None:
@@ -119,7 +51,8 @@ def by_transform(model: CallableModel, error: float) -> PriorMass | None:
     if not np.isfinite(values).all() or np.ptp(signs) or np.ptp(values) > ROUNDING + rounding.max():
         return None
     ratio = PriorMass(float(values.mean()), float(rounding.max()))
-    if not ratio.is_one and _falls_short(model, u[0]):
+    # A deficit is also what a transform gives that draws from only one part of the prior.
+    if not ratio.is_one and (ratio.log_mass < 0 or _falls_short(model, u[0])):
         return None
     if allowed(rng.random((MIXED_POINTS, model.ndim))).all():
         return ratio

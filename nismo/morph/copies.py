@@ -84,7 +84,10 @@ class Copies(Record, tag="Copies"):
 
         groups, bounds, rows = exchange.groups, self.symmetry.bounds, np.arange(len(x))[:, None]
         values = flipped(exchange.take(x)[:, :, None], exchange.flips, bounds[groups[0]])
-        places = [(group != IMPLIED, group[group != IMPLIED]) for group in groups]
+        # Members that are measured from the last one change with the order, and have no say.
+        counts = groups != IMPLIED
+        counts &= counts[-1] | np.isfinite(exchange.total)
+        places = [(members, group[members]) for members, group in zip(counts, groups, strict=True)]
         # By row, place, group and flip.
         costs = np.stack([self._squares(values[..., m], at).sum(axis=-1) for m, at in places], 1)
         order = (least := costs.min(axis=3)).argmin(axis=2)

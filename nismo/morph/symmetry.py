@@ -32,7 +32,9 @@ class Exchange(Record, tag="Exchange"):
 
     groups: Array  # of columns, one a row
     flips: Array  # every one that a group allows, the first of which changes nothing
-    total: float = 1.0  # of an implied member and those that match it
+    # Of an implied member and those that match it. NaN if the others are measured from it, as
+    # the logits of a softmax are from a last one that is fixed at zero.
+    total: float = 1.0
 
     @classmethod
     def of(cls, groups: Array, total: float = 1.0) -> "Exchange":
@@ -50,12 +52,15 @@ class Exchange(Record, tag="Exchange"):
     def take(self, x: Array) -> Array:
         """The groups' values: ``(rows, groups, members)``."""
         values, implied = x[:, self.groups], self.groups[-1] == IMPLIED
-        values[:, -1, implied] = self.total - values[:, :-1, implied].sum(axis=1)
+        rest = self.total - values[:, :-1, implied].sum(axis=1)
+        values[:, -1, implied] = 0 if np.isnan(self.total) else rest
         return values
 
     def moved(self, x: Array, order: Array, flips: Array, bounds: Array) -> Array:
         """For each row, group ``order[k]`` goes to place ``k``, after flip ``flips[k]``."""
         values = np.take_along_axis(self.take(x), order[:, :, None], axis=1)
+        if np.isnan(self.total):
+            values -= values[:, -1:] * (self.groups[-1] == IMPLIED)
         values, x = flipped(values, self.flips[flips], bounds[self.groups[0]]), x.copy()
         x[:, self.columns] = values[:, self.groups != IMPLIED]
         return x

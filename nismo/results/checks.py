@@ -164,6 +164,10 @@ def searched(for_modes: bool, for_symmetries: bool) -> Check:
 def proper_prior(mass: PriorMass) -> Check:
     if mass.log_mass < np.inf:
         return Check(True, mass.log_mass, "The prior is normalised.")
+    if np.isnan(mass.log_mass):
+        finding = f"The prior may not be normalised, and {mass.doubt}."
+        remedy = "Allow more time, or give a prior_transform that draws from it."
+        return verdict(False, np.nan, finding, remedy)
     remedy = (
         "Log Z then has no meaning. Give each parameter a proper prior, hyperparameters too. If "
         "every model compared shares this one, pass improper_prior=True."

@@ -17,11 +17,11 @@ def error_left(target: float, mass: PriorMass) -> float:
 def normalised(result: NISMOResult, mass: PriorMass, improper: bool, target: float) -> NISMOResult:
     """Every field then refers to the normalised prior."""
     result = replace(result, info={**result.info, "improper_prior": improper})
-    if math.isnan(mass.log_mass):
+    if math.isnan(mass.log_mass) and not mass.suspect:
         unknown = f"the prior's normalisation, since {mass.doubt}"
         return result if improper else checks.left_unchecked(result, unknown)
     result = checks.attach(result, {"prior_mass": checks.proper_prior(mass)})
-    if mass.log_mass == math.inf:
+    if not math.isfinite(mass.log_mass):
         return result
     info = {**result.info, "log_prior_mass": mass.log_mass, "log_prior_mass_err": mass.error}
     result = replace(result, info=info, logzerr=math.hypot(result.logzerr, mass.error))

@@ -14,7 +14,8 @@ from nismo.morph.density import Density
 from nismo.morph.symmetry import IMPLIED, Symmetry
 
 SHARE = 0.08  # of the calls so far
-MOST_CALLS, MOST_GROUPS = 12_000, 12
+LEAST_CALLS, MOST_CALLS = 600, 12_000
+MOST_GROUPS = 12
 FIRST_SHARE = 0.15  # of those, which show the group that can best be spared, and its likely values
 ELITE, BINS, OFFERED = 0.15, 6, 8
 NEW_PEAK = 10.0  # nats by which the best point must have risen for another try
@@ -44,7 +45,7 @@ def _redrawn(run: Run, symmetry: Symmetry, held: Array) -> Candidates | None:
         points[:, group] = prior[:, group]
         return run.pool.evaluate(points)
 
-    size = run.afford(min(SHARE * run.pool.n_calls, MOST_CALLS), 0.3)
+    size = run.afford(np.clip(SHARE * run.pool.n_calls, LEAST_CALLS, MOST_CALLS), 0.3)
     prior = run.from_prior(int(FIRST_SHARE * size / len(groups)))
     first = [(group, rows) for group in groups if (rows := tried(group, prior))]
     if not first:

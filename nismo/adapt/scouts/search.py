@@ -21,7 +21,7 @@ MOST_CALLS = 10_000
 MOST_PEAKS = 64
 MOST_CLIMBS = 150
 PEAK_DRAWS = 64
-LEADS = {"images": 1, "harmonics": 2, "groups": 4}  # climbs for each batch
+LEADS = {"images": 6, "harmonics": 2, "groups": 4}  # climbs for each batch
 DEEPEST_LEAD = 100.0  # nats below the best point
 
 

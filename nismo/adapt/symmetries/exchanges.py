@@ -13,12 +13,13 @@ from itertools import islice
 import numpy as np
 
 from nismo.adapt.symmetries.trials import Trials, equal, mirrors, ties
-from nismo.core.arrays import Array
+from nismo.core.arrays import Array, effective_size, normalise
 from nismo.morph.copies import MOST_GROUPS
 from nismo.morph.symmetry import IMPLIED, Exchange, Symmetry
 
 INDEX = re.compile(r"\d+|(?<=_)[a-z]$")  # as in mu[0], P1, amplitude_2 and period_b
 MOST_COMPLETIONS = 16
+LEAST_EVENNESS = 0.6  # the effective share of copies, which one of two alone must not reach
 MOST_PAIRINGS = 3_000  # calls
 
 
@@ -72,16 +73,31 @@ def _holds(trials: Trials, exchange: Exchange) -> bool:
 
     places = np.arange(len(groups))
     swaps = [np.r_[places[:k], k + 1, k, places[k + 2 :]] for k in places[:-1][:MOST_GROUPS]]
-    swapped = trials.at_images(at_images(swaps[:1]))
-    if not equal(swapped.height, first.height).all():
-        if len(swaps) > 1 and equal(swapped.log_likelihood, first.log_likelihood).all():
-            trials.at_images(at_images(swaps[1:]))  # only the priors differ, so these are modes
-        return False
-    if len(swaps) > 1:
-        rotated = trials.at_images(at_images([np.roll(places, 1)]))
-        if not equal(rotated.height, first.height).all():
+    exact = True
+    for order in [swaps[0], np.roll(places, 1)][: len(swaps)]:
+        image = trials.at_images(at_images([order]))
+        exact &= bool(equal(image.height, first.height).all())
+        if not (exact or equal(image.log_likelihood, first.log_likelihood).all()):
             return False
-    return trials.keeps(Symmetry.of(bounds, trials.periodic, exchange))
+    symmetry = Symmetry.of(bounds, trials.periodic, exchange)
+    if exact:
+        return trials.keeps(symmetry)
+    if not _matters(trials, exchange.columns):
+        return False
+    # Only the priors differ. Copies of much the same mass can share a q0; others need climbs.
+    images = symmetry.scattered(np.repeat(first.points, 200, axis=0), np.random.default_rng(0))
+    log_priors = np.append(trials.pool.model.log_prior_far_out(images), first.log_prior)
+    if effective_size(normalise(log_priors)) > LEAST_EVENNESS * len(log_priors):
+        return True
+    trials.at_images(at_images(swaps))
+    return False
+
+
+def _matters(trials: Trials, columns: Array) -> bool:
+    """Whether the likelihood depends on these columns at all, as it does not on hyperparameters."""
+    point = trials.draws.points[:1].copy()
+    point[:, columns] = trials.draws.points[1, columns]
+    return not equal(trials.at_images(point).log_likelihood, trials.draws.log_likelihood[0]).all()
 
 
 def _completions(trials: Trials, groups: Array, families: list[Array]) -> Iterator[Exchange]:
@@ -89,11 +105,14 @@ def _completions(trials: Trials, groups: Array, families: list[Array]) -> Iterat
     yield Exchange.of(groups)
     families = [family for family in families if len(family) == len(groups) - 1]
     # Weights come first.
-    for family in sorted(families, key=lambda family: tuple(trials.bounds[family[0]]) != (0, 1)):
+    for family in sorted(families, key=lambda family: trials.bounds[family[0], 0] != 0):
         low, mirror = trials.bounds[family[0], 0], mirrors(trials.bounds)[family[0]]
         total = 2 * mirror if len(groups) == 2 else float(low >= 0)
+        whole = np.column_stack([groups, [*family, IMPLIED]])
         if np.isfinite(total):
-            yield Exchange.of(np.column_stack([groups, [*family, IMPLIED]]), float(total))
+            yield Exchange.of(whole, float(total))
+        if len(groups) > 2 and np.isinf(trials.bounds[family]).all():
+            yield Exchange.of(whole, np.nan)
 
 
 def _families(names: tuple[str, ...]) -> list[tuple[tuple[str, ...], Array]]:
@@ -125,7 +144,8 @@ def _level_points(trials: Trials) -> Iterator[tuple[Array, Array, bool]]:
         base, steps = lone.copy(), np.zeros(len(lone))
         for kind in (kind for kind in kinds if len(kind) > 1):
             level, other = np.quantile(x[:, kind], levels)
-            if tuple(trials.bounds[kind[0]]) == (0, 1):  # they may be weights, less the last
+            shares = x[:, kind]  # which may be weights, less the last
+            if (shares > 0).all() and (shares.sum(axis=1) < 1).all():
                 level, other = np.array([1, levels[1]]) / (len(kind) + 1)
             base[kind], steps[kind] = level, other - level
         yield base, steps, is_new
