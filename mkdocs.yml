@@ -11,6 +11,11 @@ nav:
   - Choosing settings: settings.md
   - Results and checks: results.md
   - Comparing models and plots: plots.md
+  - Stan: stan.md
+  - PyMC and bambi: pymc.md
+  - NumPyro: numpyro.md
+  - Cobaya: cobaya.md
+  - The command: command.md
   - Working with other packages: other-packages.md
   - Parallel runs and clusters: parallel.md
   - JAX: jax.md

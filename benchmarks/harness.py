@@ -1,6 +1,7 @@
 """What the benchmarks share: the problems, the peers' environment, and a store of outcomes."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -110,3 +111,10 @@ def geometric_mean(values):
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def write_in_place(page, name, text):
+    """Print a section, and put it between its marks in a page of the manual."""
+    print(text, end="\n\n", flush=True)
+    place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    page.write_text(place.sub(lambda _: f"\n{text}\n\n", page.read_text(), 1))

@@ -8,7 +8,6 @@ delete the files there that start with `ours` after a change to the package.
 
 import argparse
 import os
-import re
 import warnings
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
@@ -20,7 +19,7 @@ import interfaces
 import necks
 import schemes
 import workers
-from harness import DOCS, HERE, Bench
+from harness import DOCS, HERE, Bench, write_in_place
 
 import nismo
 
@@ -56,9 +55,7 @@ def main():
     warnings.simplefilter("ignore", nismo.NISMOWarning)  # the tables count unreliable runs
     bench, page = Bench(options.problems, options.out), DOCS / "benchmarks.md"
     for name in options.sections or SECTIONS:
-        print(text := SECTIONS[name](bench), end="\n\n", flush=True)
-        place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        page.write_text(place.sub(lambda _, text=text: f"\n{text}\n\n", page.read_text(), 1))
+        write_in_place(page, name, SECTIONS[name](bench))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ def evidence(
     checkpoint: storage.PathLike | None = None,
     progress: ProgressOption = False,
     improper_prior: bool = False,
+    prior: Any = None,
 ) -> NISMOResult:
     """The evidence of a model, from its posterior draws or from its prior.
 
@@ -33,7 +34,8 @@ def evidence(
     Parameters
     ----------
     model
-        A ``CallableModel``, a JAX target or a NumPyro model.
+        A ``CallableModel``; a model of BridgeStan, PyMC, bambi, NumPyro or Cobaya; a Cobaya info or
+        output prefix; a JAX target; or a bilby likelihood.
     draws
         Posterior draws: an array, a dict, a DataFrame, or another package's result. They need
         only be roughly right. None explores from the model's ``prior_transform``.
@@ -55,10 +57,12 @@ def evidence(
     improper_prior
         Take the prior's density as it is written, although it has no integral. Only a Bayes
         factor between models that share that prior has a meaning.
+    prior
+        For Stan: the same program with its likelihood switched off, or the data that do that, as
+        in ``{"prior_only": 1}``. Log Z is then for the normalised prior.
     """
     return estimate(
-        *adapters.convert(model, draws),
-        weights,
+        adapters.take(model, draws, weights, prior),
         logzerr=logzerr,
         max_likelihood_calls=max_likelihood_calls,
         max_wall_time=max_wall_time,

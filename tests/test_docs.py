@@ -1,5 +1,6 @@
 """The Python blocks of the README and of each manual page run, in order, as a reader runs them."""
 
+import os
 import re
 import runpy
 import sys
@@ -12,7 +13,8 @@ BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OPTIONAL = {
     *("anesthetic", "arviz_base", "bilby", "blackjax", "corner", "distributed", "dynesty"),
-    *("emcee", "getdist", "jax", "matplotlib", "mpi4py", "numpyro", "pandas", "tqdm"),
+    *("emcee", "getdist", "jax", "matplotlib", "mpi4py", "numpyro", "pandas"),
+    *("bambi", "bridgestan", "cmdstanpy", "cobaya", "pymc"),
 }
 
 
@@ -51,6 +53,8 @@ def code_of(text):
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
 )
 def test_the_code_runs(page, tmp_path):
+    if page.name == "stan.md" and not {"BRIDGESTAN", "CMDSTAN"} <= set(os.environ):
+        pytest.skip("needs the Stan tool chain")
     text, script = page.read_text("utf-8"), tmp_path / f"{page.stem}_page.py"
     assert len(BLOCK.findall(text)) == text.count("```python"), "A block's fence is malformed."
     script.write_text(code_of(text), "utf-8")

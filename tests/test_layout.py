@@ -9,7 +9,7 @@ import nismo
 ROOT = Path(nismo.__file__).parent
 LAYERS = (
     *("core", "model", "morph", "parallel", "results", "history", "nested", "adapt"),
-    *("sampler", "plots", "jax", "adapters", "api", "bilby"),
+    *("sampler", "plots", "jax", "adapters", "api", "bilby", "command", "__main__"),
 )
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

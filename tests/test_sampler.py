@@ -125,7 +125,6 @@ def test_progress_reaches_a_callback_and_a_log_file(capsys):
     sampler = NISMOSampler(case.model, case.morph(), rng=0)
     result = sampler.run(dlogz=0.1, progress=seen.append)
     assert (seen[-1].logz, seen[-1].n_likelihood_calls) == (result.logz, result.n_likelihood_calls)
-    pytest.importorskip("tqdm")
     sampler.run(dlogz=0.1, progress=True)
     log = capsys.readouterr().err
     assert f"{result.logz:.4f}" in log

@@ -1,15 +1,14 @@
 """Work from the prior's transform: draw from it, and use the unit cube if it has no density."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nismo.core.arrays import Array
-from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
 from nismo.model.callable import CallableModel
-from nismo.results.result import NISMOResult
+from nismo.model.fit import Parameters
 
 LEAST_ALLOWED = 1e-3  # the share of the transform's draws that a constraint may leave
 
@@ -95,14 +94,7 @@ def prior_points(model: CallableModel, n: int) -> Array:
     return model.transform(np.random.default_rng(0).random((n, model.ndim)))
 
 
-def to_parameters(result: NISMOResult, model: CallableModel) -> NISMOResult:
-    """Move a result's points out of the cube. Its densities still refer to the cube."""
-
-    def moved(record: Candidates) -> Candidates:
-        inside = np.clip(record.points, 2.0**-1000, 1 - 2.0**-53)
-        return replace(record, points=model.transform(inside)) if len(record) else record
-
-    nested = result.nested and replace(
-        result.nested, dead=moved(result.nested.dead), live=moved(result.nested.live)
+def parameters(model: CallableModel) -> Parameters:
+    return Parameters(
+        model.parameter_names, lambda u: model.transform(np.clip(u, 2.0**-1000, 1 - 2.0**-53))
     )
-    return replace(result, candidates=moved(result.candidates), nested=nested, q0=None)

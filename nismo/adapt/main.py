@@ -21,11 +21,13 @@ from nismo.core.progress import ProgressOption, lowered, reporter
 from nismo.model.callable import CallableModel, no_prior
 from nismo.model.draws import read_draws
 from nismo.model.edges import find_edges
+from nismo.model.fit import Fit, Stored
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample, prepare
 from nismo.parallel.pool import check_workers
 from nismo.parallel.session import open_pool
 from nismo.results import checks
+from nismo.results.coordinates import in_parameters
 from nismo.results.normalising import error_left, normalised
 from nismo.results.result import Check, NISMOResult
 
@@ -36,9 +38,7 @@ RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
 
 
 def estimate(
-    model: CallableModel,
-    draws: Any,
-    weights: Any,
+    fit: Fit,
     *,
     logzerr: float,
     max_likelihood_calls: int | None,
@@ -54,7 +54,7 @@ def estimate(
     if max_likelihood_calls is not None:
         validate.integer("max_likelihood_calls", max_likelihood_calls, low=MIN_CALLS)
     improper = validate.flag("improper_prior", improper_prior)
-    working, sample, points, layers = _take_in(model, draws, weights)
+    working, sample, points, layers = _take_in(fit.model, fit.draws, fit.weights)
     opening = open_pool(
         working,
         rng,
@@ -69,11 +69,11 @@ def estimate(
         first_state = generator.bit_generator.state
         spare = PILOT_TIME * (max_wall_time or 0)
         layers = replace(layers, expired=lambda: pool.seconds_left < spare)
-        mass, prior_draws = surveyed(pool, points, target, improper)
+        mass, prior_draws = surveyed(pool, points, target, improper, fit.prior)
         seed, error = int(generator.integers(2**62)), error_left(target, mass)
         report = lowered(report, mass.log_mass)
         run = Run(pool, layers, error, seed, report, pool.max_calls, prior_draws)
-        result, found = _adapt_and_sample(run, sample)
+        result, found = _adapt_and_sample(run, sample, fit.stored)
 
     given = {
         "logzerr": target,
@@ -88,12 +88,17 @@ def estimate(
     }
     result = checks.attach(replace(result, metadata=metadata), found)
     result = normalised(checks.apply(result, working, None), mass, improper, target)
-    return result if working is model else cube.to_parameters(result, model)
+    if fit.remarks:
+        result = replace(result, info={**result.info, "remarks": fit.remarks})
+    shown = fit.parameters if working is fit.model else cube.parameters(fit.model)
+    return in_parameters(result, shown) if shown else result
 
 
-def _adapt_and_sample(run: Run, draws: Sample | None) -> tuple[NISMOResult, dict[str, Check]]:
+def _adapt_and_sample(
+    run: Run, draws: Sample | None, stored: Stored | None
+) -> tuple[NISMOResult, dict[str, Check]]:
     """The result, and the checks that only the archive can make."""
-    pool, archive = run.pool, start(run, draws)
+    pool, archive = run.pool, start(run, draws, stored)
     share = 1 - (RESERVED_WITHOUT if draws is None else RESERVED_WITH_DRAWS)
     with pool.limited(
         calls=np.floor(share * run.limit) - pool.n_calls, seconds=pool.seconds_left / 2

@@ -21,6 +21,7 @@ from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
 from nismo.model.callable import BatchedPriorModel, CallableModel, no_prior
 from nismo.model.factors import Factors, factorised
+from nismo.model.fit import DeclaredPrior
 from nismo.model.leaves import Leaves
 from nismo.model.lines import REACH
 from nismo.model.prior_mass import PriorMass, by_transform
@@ -50,28 +51,46 @@ Found = tuple[PriorMass, Array | None]  # and draws, if the mass is finite
 
 
 def surveyed(
-    pool: Pool, points: Array, target: float, improper: bool
-) -> tuple[PriorMass, Array | None]:
+    pool: Pool, points: Array, target: float, improper: bool, declared: DeclaredPrior | None = None
+) -> Found:
     """The mass, and draws if the model has no transform. A checkpoint keeps both."""
     error = float(np.clip(SHARE_OF_ERROR * target, LEAST_ERROR, MOST_ERROR))
     model, stored = pool.model, pool.journal.get("prior")
     if improper or model.log_prior_fn is no_prior:
         doubt = "it is improper" if improper else "it is not separate from the likelihood"
         return PriorMass(math.nan, doubt=doubt), None
-    if isinstance(model, BatchedPriorModel):
+    if isinstance(model, BatchedPriorModel) and declared is None:
         return PriorMass(0.0, model.prior_error), None
     if stored is not None and stored[0] <= error:
         return stored[1:]
-    mass, draws = by_transform(model, error), None
     deadline = time.monotonic() + SHARE_OF_TIME * pool.seconds_left
+    if declared is None:
+        mass, draws = _measured(model, points, error, deadline)
+    else:
+        mass, draws = _of_doubtful_part(declared, error, deadline)
+        draws = declared.draws(draws) if model.prior_transform is None else None
+    if time.monotonic() < deadline:
+        pool.journal.put("prior", (error, mass, draws))
+    return mass, draws
+
+
+def _measured(model: CallableModel, points: Array, error: float, deadline: float) -> Found:
+    mass, draws = by_transform(model, error), None
     if mass is None:
         mass, draws = _Survey(error, deadline, careful=False).of(model, points)
         if not mass.is_one:
             mass, draws = _Survey(error, deadline, careful=True).of(model, points)
-    mass = PriorMass(0.0) if mass.is_one else mass
-    if time.monotonic() < deadline:
-        pool.journal.put("prior", (error, mass, draws))
-    return mass, draws
+    return PriorMass(0.0) if mass.is_one else mass, draws
+
+
+def _of_doubtful_part(declared: DeclaredPrior, error: float, deadline: float) -> Found:
+    """There is a reason to doubt it, so a mass that cannot be measured is suspect."""
+    if (part := declared.doubtful) is None:
+        return PriorMass(0.0), None
+    points = declared.points[:: -(-len(declared.points) // 500)]
+    points = points[part.log_prior(points) > -np.inf]
+    mass, draws = _measured(part, points[:: -(-len(points) // 16)], error, deadline)
+    return replace(mass, suspect=math.isnan(mass.log_mass)), draws
 
 
 @dataclass(frozen=True)

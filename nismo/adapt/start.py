@@ -13,6 +13,7 @@ from nismo.core import storage
 from nismo.core.arrays import quantiles
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
+from nismo.model.fit import Stored
 from nismo.morph.density import Density
 from nismo.morph.training import MIN_DISTINCT, Sample, condense
 from nismo.parallel.index import PointIndex
@@ -26,7 +27,7 @@ MOST_INHERITED = 8_000
 RECENT = 3_000  # points of an unfinished search, which show where it had come to
 
 
-def start(run: Run, draws: Sample | None) -> Archive:
+def start(run: Run, draws: Sample | None, stored: Stored | None) -> Archive:
     """The archive that the loop goes on from; the pool's count of calls then agrees with it."""
     pool, journal = run.pool, run.pool.journal
     archive = journal.get("archive") or Archive(draws)
@@ -41,7 +42,7 @@ def start(run: Run, draws: Sample | None) -> Archive:
         if archive.draws is None and not _same_tempering(leg["first_limit"], run.limit):
             archive = replace(archive, population=_from_where_it_was(run, paid))
     if draws is not None and not archive.made_by("draws"):
-        archive = _vetted(run, archive, draws)
+        archive = _vetted(run, archive, draws, stored)
     return archive
 
 
@@ -105,7 +106,7 @@ def _taken_over(run: Run, archive: Archive, q0: Density) -> Archive:
     return replace(archive, footprint=q0, n_fitted=archive.draws.size)
 
 
-def _vetted(run: Run, archive: Archive, draws: Sample) -> Archive:
+def _vetted(run: Run, archive: Archive, draws: Sample, stored: Stored | None) -> Archive:
     """Evaluate some draws; refuse an unusable likelihood, and drop burn-in and stuck chains."""
     if (tested := at_random(run, draws)) is None:
         return archive
@@ -115,6 +116,8 @@ def _vetted(run: Run, archive: Archive, draws: Sample) -> Archive:
             "the likelihood at one of them, and the order of the columns."
         )
     probe(run.pool, tested)
+    if stored is not None:
+        stored.confirm(tested)
     values, ndim = tested.log_posterior, draws.x.shape[1]
     sound = values >= np.sort(values)[-len(values) // 10] - STRAY - STRAY_PER_AXIS * ndim
     if not sound.all() and sound.sum() >= MIN_DISTINCT:

@@ -5,7 +5,10 @@ from typing import Any
 from nismo import api
 from nismo.bilby.likelihood import LogLikelihood, marginalised, reference_value
 from nismo.bilby.prior import Prior, own_copy
+from nismo.core.errors import InputError
+from nismo.core.extras import classes
 from nismo.model.callable import BatchedPriorModel, CallableModel
+from nismo.model.fit import Fit
 from nismo.results.result import NISMOResult
 
 
@@ -51,6 +54,16 @@ def evidence(
         Passed to ``nismo.evidence``.
     """
     return api.evidence(to_model(likelihood, priors, use_ratio=use_ratio), result, **options)
+
+
+def take(likelihood: Any, result: Any, weights: Any) -> Fit:
+    """For ``nismo.evidence(likelihood, result)``, with the priors that the result holds."""
+    if "bilby.Result" not in classes(result):
+        raise InputError(
+            "A bilby likelihood needs its bilby Result, which holds the priors. For other draws "
+            "or none, call nismo.bilby.evidence(draws, likelihood, priors)."
+        )
+    return Fit(to_model(likelihood, result.priors), result, weights)
 
 
 def _sampled_prior(likelihood: Any, priors: Any) -> Prior:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nismo.core.errors import InputError
-from nismo.core.extras import require
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,8 @@ def lowered(report: Reporter, by: float) -> Reporter:
 
 @contextmanager
 def _bar() -> Iterator[Reporter]:
-    tqdm = require("tqdm", "progress").tqdm
+    from tqdm import tqdm
+
     # A log file cannot be redrawn, so it gets a whole line now and then.
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     bar = tqdm(unit=" calls", disable=not live)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,6 +15,7 @@ from nismo.jax.batched import Batched
 from nismo.jax.precision import float64
 from nismo.jax.target import PosteriorTarget, as_target
 from nismo.model.callable import CallableModel
+from nismo.model.fit import Fit
 
 
 def convert(model: Any, draws: Any = None) -> tuple[CallableModel, Any]:
@@ -25,18 +27,21 @@ def convert(model: Any, draws: Any = None) -> tuple[CallableModel, Any]:
         A ``PosteriorTarget``, or any object with its attributes, and draws that pass through; a
         NumPyro model function and its finished ``MCMC``; or that ``MCMC`` alone.
     """
-    with float64():
-        if _is_mcmc(model) or (_is_mcmc(draws) and not hasattr(model, "log_likelihood")):
-            from nismo.jax.from_numpyro import convert_mcmc
+    if _is_mcmc(model) or (_is_mcmc(draws) and not hasattr(model, "log_likelihood")):
+        from nismo.jax import from_numpyro
 
-            return (
-                convert_mcmc(None, model, draws) if _is_mcmc(model) else convert_mcmc(model, draws)
-            )
+        fit = from_numpyro.take(model, draws, None)
+        return fit.model, fit.draws
+    with float64():
         target = as_target(model)
         prior_draws = priors.sampler(target.prior, target.dim)(np.random.default_rng(0))
         transform = partial(priors.quantiles, target.prior)
         transform_fn = priors.prior_transform(transform, target.dim, target.prior)
         return target_model(target, prior_draws, transform_fn), draws
+
+
+def take(model: Any, draws: Any, weights: Any) -> Fit:
+    return Fit(*convert(model, draws), weights)
 
 
 def _is_mcmc(value: Any) -> bool:
@@ -60,8 +65,15 @@ def target_model(
         "log_likelihood", partial(_scalar, target.log_likelihood), dim, target.log_likelihood
     )
     bounds = priors.find_bounds(target.prior, log_prior, prior_draws)
+    slope = jax.grad(lambda theta: log_prior.function(theta) + log_likelihood.function(theta))
     model = CallableModel(
-        dim, target.parameter_names, log_likelihood, log_prior, True, bounds, (), transform
+        dim,
+        target.parameter_names,
+        log_likelihood,
+        log_prior,
+        bounds=bounds,
+        prior_transform=transform,
+        gradient_fn=Batched("the gradient", slope, dim, target.log_likelihood),
     )
     _check_prior(target, model, prior_draws)
     return model

@@ -1,32 +1,15 @@
 """Tests of whether chains and particles have mixed."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from nismo.core.arrays import Array
+from nismo.model.draws.mixing import MOST_R_HAT
 from nismo.results import checks
 from nismo.results.result import Check
 
-MOST_R_HAT = 1.05
 FEWEST_DRAWS = 50
 MOST_WALK_MEMORY = 0.15  # it would widen the scatter of log Z by about as much
-
-
-def split_r_hat(chains: Array) -> Array:
-    """Rank-normalised split R-hat of ``(chains, draws, dim)``, for location and for spread.
-
-    After Vehtari et al. (2021). It is infinite for a parameter that never changed.
-    """
-    n, dim = chains.shape[1] // 2, chains.shape[2]
-    halves = np.concatenate([chains[:, :n], chains[:, -n:]]).reshape(-1, dim)
-    values = []
-    for series in (halves, np.abs(halves - np.median(halves, axis=0))):
-        ranks = stats.rankdata(series, axis=0)
-        z = special.ndtri((ranks - 3 / 8) / (len(series) + 1 / 4)).reshape(-1, n, dim)
-        within, between = z.var(axis=1, ddof=1).mean(axis=0), z.mean(axis=1).var(axis=0, ddof=1)
-        ratio = np.divide(between, within, out=np.full(dim, np.inf), where=within > 1e-20)
-        values.append(np.sqrt((n - 1) / n + ratio))
-    return np.maximum(*values)
 
 
 def effective_draws(chains: Array) -> Array:

@@ -1,145 +1,117 @@
-"""A NumPyro model and its MCMC run as a ``CallableModel`` and draws."""
+"""A NumPyro model and its MCMC run."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro import distributions, handlers
-from numpyro.distributions.transforms import biject_to
+from numpyro import distributions
 
 from nismo.core.arrays import Array
 from nismo.core.errors import InputError
 from nismo.jax import priors
 from nismo.jax.batched import Batched
+from nismo.jax.numpyro_sites import (
+    FlatModel,
+    Site,
+    coordinates,
+    is_latent,
+    is_plain,
+    layers,
+    log_prob,
+)
+from nismo.jax.precision import float64
 from nismo.model.callable import CallableModel
+from nismo.model.draws import read_draws
+from nismo.model.draws.mixing import complaints
+from nismo.model.draws.names import element_names, some
+from nismo.model.draws.table import Table
+from nismo.model.fit import DeclaredPrior, Fit, Parameters
+from nismo.model.simplexes import SUFFIX
 
-Site = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class FlatModel:
-    """A model's latent sites as one vector.
-
-    A site keeps its own values if its support is an interval for each element. Any other, such
-    as a simplex, is held in NumPyro's unconstrained coordinates.
-    """
-
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    shapes: Mapping[str, tuple[int, ...]]
-
-    def log_prior(self, theta: Any) -> Any:
-        parts, total, inside = self._split(theta), 0.0, jnp.array(True)
-        for name, site in self._at(parts).items():
-            if not _is_latent(site):
-                continue
-            term, support = _log_prob(site), site["fn"].support
-            if _is_plain(site):
-                inside &= jnp.all(support(site["value"]))
-            else:
-                term += jnp.sum(biject_to(support).log_abs_det_jacobian(parts[name], site["value"]))
-                inside &= jnp.isfinite(term)  # far out, the value rounds to the support's edge
-            total += term
-        return jnp.where(inside, total, -jnp.inf).astype(float)
-
-    def log_likelihood(self, theta: Any) -> Any:
-        sites = self._at(self._split(theta)).values()
-        return sum((_log_prob(site) for site in sites if site["is_observed"]), jnp.zeros(()))
-
-    def from_unit_cube(self, u: Any) -> Any:
-        parts = self._split(u)
-
-        def value(site: Site) -> Any:
-            return priors.quantiles(site["fn"], parts[site["name"]])
-
-        return self._flatten(self.sites(value))
-
-    def encode(self, values: Mapping[str, Any]) -> tuple[Any, Any, Any]:
-        """One draw as a vector, and the lower and upper bounds that hold at it."""
-        sites = self.sites(lambda site: values[site["name"]])
-        ends = {
-            n: priors.interval(sites[n]["fn"].support) or (-np.inf, np.inf) for n in self.shapes
-        }
-        low, high = (self._join({name: end[i] for name, end in ends.items()}) for i in (0, 1))
-        return self._flatten(sites), low, high
-
-    def sites(self, value: Callable[[Site], Any]) -> dict[str, Site]:
-        """The sample sites of a run in which ``value`` sets each latent one."""
-        model = handlers.substitute(
-            handlers.seed(self.function, 0),
-            substitute_fn=lambda site: value(site) if _is_latent(site) else None,
-        )
-        record = handlers.trace(model).get_trace(*self.args, **self.kwargs)
-        for site in record.values():
-            if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-                raise InputError(f"The plate {site['name']!r} subsamples; evidence needs all data.")
-        return {name: site for name, site in record.items() if site["type"] == "sample"}
-
-    def _at(self, parts: Mapping[str, Any]) -> dict[str, Site]:
-        def value(site: Site) -> Any:
-            part = parts[site["name"]]
-            return part if _is_plain(site) else biject_to(site["fn"].support)(part)
-
-        return self.sites(value)
-
-    def _split(self, theta: Any) -> dict[str, Any]:
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
-        pieces = zip(self.shapes.items(), jnp.split(theta, ends[:-1]), strict=True)
-        return {name: piece.reshape(shape) for (name, shape), piece in pieces}
-
-    def _flatten(self, sites: Mapping[str, Site]) -> Any:
-        return self._join({name: _coordinates(sites[name]) for name in self.shapes})
-
-    def _join(self, parts: Mapping[str, Any]) -> Any:
-        pieces = [jnp.broadcast_to(parts[name], shape) for name, shape in self.shapes.items()]
-        return jnp.concatenate([piece.ravel() for piece in pieces], dtype=float)
+TESTED, PRIOR_DRAWS = 64, 1_000
 
 
-def convert_mcmc(function: Any, mcmc: Any, draws: Any = None) -> tuple[CallableModel, Array]:
-    """The model, called with the arguments that ``mcmc.run`` was given, and the chains' draws."""
-    if draws is not None:
-        raise InputError("A NumPyro MCMC object holds its own draws; pass no others with it.")
-    if mcmc.last_state is None or mcmc._states is None:
+@float64()
+def take(function: Any, mcmc: Any, weights: Any) -> Fit:
+    """The model is called with the arguments that ``mcmc.run`` was given."""
+    if hasattr(function, "get_samples"):
+        if mcmc is not None:
+            raise InputError("A NumPyro MCMC object holds its own draws; pass no others with it.")
+        function, mcmc = getattr(function.sampler, "model", None), function
+    if mcmc.last_state is None:
         raise InputError("The MCMC object has no draws yet: call mcmc.run first.")
-    function = getattr(mcmc.sampler, "model", None) if function is None else function
     if not callable(function):
-        raise InputError(
-            "The MCMC object must come with a NumPyro model function, not a potential."
-        )
+        raise InputError("The MCMC object must come with a model function, not a potential.")
     samples = {name: np.asarray(value, float) for name, value in mcmc.get_samples().items()}
+    # NumPyro has no public record of these.
     flat = FlatModel(function, tuple(mcmc._args), dict(mcmc._kwargs), {})
     sites = flat.sites(lambda site: _first_draw(site, samples))
-    latent = {name: site for name, site in sites.items() if _is_latent(site)}
-    flat = replace(flat, shapes={name: jnp.shape(_coordinates(s)) for name, s in latent.items()})
-    encoded = jax.jit(jax.vmap(flat.encode))({name: samples[name] for name in latent})
-    points, low, high = map(np.asarray, encoded)
-    names = [label for name, site in latent.items() for label in _labels(site, flat.shapes[name])]
-    dim = len(names)
+    latent = {name: site for name, site in sites.items() if is_latent(site)}
+    flat = replace(flat, shapes={name: jnp.shape(coordinates(s)) for name, s in latent.items()})
+    samples = {name: samples[name] for name in latent}
+    points, low, high = map(np.asarray, jax.jit(jax.vmap(flat.encode))(samples))
+    flat = replace(flat, imputed=_imputed(flat, sites), cuts=_cuts(flat, sites, points))
+    names = [
+        label
+        for name, site in latent.items()
+        for label in element_names(
+            name + SUFFIX * (not is_plain(site)), map(range, flat.shapes[name])
+        )
+    ]
+
+    def batched(method: Any) -> Batched:
+        return Batched("the NumPyro model", method, len(names), function)
+
     model = CallableModel(
         parameter_names=names,
-        log_likelihood_fn=Batched("the NumPyro model", flat.log_likelihood, dim, function),
-        log_prior_fn=Batched("the NumPyro model", flat.log_prior, dim, function),
+        log_likelihood_fn=batched(flat.log_likelihood),
+        log_prior_fn=batched(flat.log_prior),
         bounds=np.column_stack([_if_fixed(low, -np.inf), _if_fixed(high, np.inf)]),
-        prior_transform=priors.prior_transform(flat.from_unit_cube, dim, function),
+        prior_transform=priors.prior_transform(flat.from_unit_cube, len(names), function),
+        gradient_fn=batched(jax.grad(flat.log_posterior)),
     )
-    return model, points
+    found = _draws(mcmc, samples, weights)
+    remarks = complaints(found)
+    if flat.cuts:
+        remarks += (
+            f"Factors that only rule values out are part of the prior: {some(sorted(flat.cuts))}.",
+        )
+    inside = np.isfinite(points).all(axis=1)
+    if any(_is_transformed(site) for site in latent.values()):
+        inside &= model.log_prior(np.nan_to_num(points)) > -np.inf
+    if not inside.all():
+        remarks += (
+            f"{np.sum(~inside):,} draws lay outside their prior's support, and were dropped.",
+        )
+    is_own = found.names == model.parameter_names
+    shown = None if is_own else Parameters(found.names, batched(flat.values))
+    prior = _declared(flat, latent, model, points[inside])
+    return Fit(model, points[inside], found.weights[inside], shown, prior, None, remarks)
+
+
+def _draws(mcmc: Any, samples: Mapping[str, Array], weights: Any) -> Any:
+    names = [n for name, x in samples.items() for n in element_names(name, map(range, x.shape[1:]))]
+    rows = np.hstack([x.reshape(len(x), -1) for x in samples.values()])
+    chain = np.arange(len(rows)) * mcmc.num_chains // len(rows)
+    stats = {"divergent": np.asarray(mcmc.get_extra_fields().get("diverging", ()))}
+    weights = None if weights is None else np.ravel(weights)
+    return read_draws(Table(rows, chain=chain, stats=stats), names, weights)
 
 
 def _first_draw(site: Site, samples: Mapping[str, Array]) -> Any:
     """The first draw of a latent site, which must have a density."""
-    name, base = site["name"], site["fn"]
-    if base.support.is_discrete:
+    name = site["name"]
+    if site["fn"].support.is_discrete:
         raise InputError(f"The site {name!r} is discrete. Sum it out of the model.")
-    while base is not None:
-        if isinstance(base, distributions.MaskedDistribution) or site["scale"] is not None:
-            raise InputError(f"The prior of {name!r} is masked or scaled, so there is no evidence.")
-        base = getattr(base, "base_dist", None)
+    if site["scale"] is not None:
+        raise InputError(f"The prior of {name!r} is scaled, so there is no evidence.")
     if name not in samples:
         raise InputError(f"The MCMC object has no draws of {name!r}: it ran another model.")
+    if not len(samples[name]):
+        raise InputError("The MCMC object has no draws yet: call mcmc.run first.")
     return jnp.asarray(samples[name][0])
 
 
@@ -148,23 +120,57 @@ def _if_fixed(ends: Array, otherwise: float) -> Array:
     return np.where((ends == ends[0]).all(axis=0), ends[0], otherwise)
 
 
-def _is_latent(site: Site) -> bool:
-    return bool(site["type"] == "sample" and not site["is_observed"])
+def _has(site: Site, kind: type) -> bool:
+    return any(type(law) is kind for law in layers(site["fn"]))
 
 
-def _is_plain(site: Site) -> bool:
-    return priors.interval(site["fn"].support) is not None
+def _is_transformed(site: Site) -> bool:
+    return _has(site, distributions.TransformedDistribution)
 
 
-def _coordinates(site: Site) -> Any:
-    return site["value"] if _is_plain(site) else biject_to(site["fn"].support).inv(site["value"])
+def _imputed(flat: FlatModel, sites: Mapping[str, Site]) -> frozenset[str]:
+    """The masked sites whose values become part of the data."""
+    found, observed = set(), [name for name, site in sites.items() if site["is_observed"]]
+    for name in (n for n in flat.shapes if _has(sites[n], distributions.MaskedDistribution)):
+        values = {n: sites[n]["value"] * (1 - 1e-3 * (n == name)) for n in flat.shapes}
+        moved = flat.sites(lambda site, values=values: values[site["name"]])  # type: ignore[misc]
+        if not all(np.array_equal(moved[n]["value"], sites[n]["value"], True) for n in observed):
+            found.add(name)
+    return frozenset(found)
 
 
-def _log_prob(site: Site) -> Any:
-    scale = 1.0 if site["scale"] is None else site["scale"]
-    return jnp.sum(scale * site["fn"].log_prob(site["value"]))
+def _cuts(flat: FlatModel, sites: Mapping[str, Site], points: Array) -> frozenset[str]:
+    """The factors that are zero at every draw."""
+    factors = [name for name, site in sites.items() if _has(site, distributions.Unit)]
+    factors = [name for name in factors if log_prob(sites[name]) == 0]
+    if not factors:
+        return frozenset()
+    terms = jax.vmap(lambda x: [log_prob(flat.at(x)[name]) for name in factors])
+    values = terms(points[:: -(-len(points) // TESTED)])
+    return frozenset(name for name, value in zip(factors, values, strict=True) if not value.any())
 
 
-def _labels(site: Site, shape: tuple[int, ...]) -> list[str]:
-    name = site["name"] if _is_plain(site) else f"{site['name']}_unconstrained"
-    return [f"{name}[{','.join(map(str, i))}]" if i else name for i in np.ndindex(shape)]
+def _in_doubt(site: Site, imputed: bool) -> bool:
+    """Whether a law is improper, many to one, or the user's own."""
+    laws = list(layers(site["fn"]))
+    parts = [*laws, *(step for law in laws for step in getattr(law, "transforms", ()))]
+    return (
+        _has(site, distributions.ImproperUniform)
+        or (_has(site, distributions.MaskedDistribution) and not imputed)
+        or (_is_transformed(site) and any("Abs" in type(part).__name__ for part in parts))
+        or not all(type(part).__module__.startswith("numpyro.") for part in parts)
+    )
+
+
+def _declared(
+    flat: FlatModel, latent: Mapping[str, Site], model: CallableModel, points: Array
+) -> DeclaredPrior:
+    if flat.cuts or any(_in_doubt(site, name in flat.imputed) for name, site in latent.items()):
+        return DeclaredPrior(model, points)
+
+    @float64()
+    def draws(part: Array | None) -> Array:
+        rows = np.asarray(jax.jit(jax.vmap(flat.prior_draw))(jnp.arange(PRIOR_DRAWS)))
+        return rows[np.isfinite(rows).all(axis=1)]
+
+    return DeclaredPrior(draws=draws)

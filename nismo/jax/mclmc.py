@@ -11,6 +11,7 @@ from nismo.jax import diagnostics
 from nismo.jax.base import BlackjaxSampler, check_size
 from nismo.jax.chains import Chains
 from nismo.jax.problem import Problem
+from nismo.model.draws.mixing import split_r_hat
 from nismo.results.info import MclmcInfo
 from nismo.results.result import Check, NISMOResult
 
@@ -54,7 +55,7 @@ class MCLMC(BlackjaxSampler):
         chains.tune()
         path, acceptance = chains.sample()
         points = problem.points(path.swapaxes(0, 1))
-        r_hat, sizes = diagnostics.split_r_hat(points), diagnostics.effective_draws(points)
+        r_hat, sizes = split_r_hat(points), diagnostics.effective_draws(points)
         tuned = float(chains.length.mean()), float(chains.step_size.mean())
         result = self._equal_result(
             problem,

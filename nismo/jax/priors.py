@@ -80,7 +80,7 @@ def find_bounds(prior: Any, log_prior: Batched, draws: Array) -> Array:
 def quantiles(distribution: Any, u: Any) -> Any:
     """Map uniforms to a NumPyro distribution; NotImplementedError if it has no such map."""
     kind = type(distribution).__name__
-    if kind in ("Independent", "ExpandedDistribution"):
+    if kind in ("Independent", "ExpandedDistribution", "MaskedDistribution"):
         return quantiles(distribution.base_dist, u)
     if kind == "MultivariateNormal":
         normal = jax.scipy.special.ndtri(u)

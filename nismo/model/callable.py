@@ -48,6 +48,9 @@ class CallableModel:
         missed, or start with no draws.
     batch_size
         The most rows that any of these functions gets at once.
+    gradient_fn
+        The gradient of the log prior plus the log likelihood, with the shape of its argument. It
+        is called only where both are finite, and with their values counts as one call.
     """
 
     ndim: int
@@ -59,6 +62,7 @@ class CallableModel:
     periodic: tuple[int, ...]
     prior_transform: Callable[..., Any] | None
     batch_size: int
+    gradient_fn: Callable[..., Any] | None
 
     def __init__(
         self,
@@ -71,6 +75,7 @@ class CallableModel:
         periodic: Sequence[str | int] = (),
         prior_transform: Callable[..., Any] | None = None,
         batch_size: int = BATCH_SIZE,
+        gradient_fn: Callable[..., Any] | None = None,
     ) -> None:
         if ndim is None and parameter_names is not None:
             ndim = 1 if isinstance(parameter_names, str) else len(parameter_names)
@@ -81,6 +86,7 @@ class CallableModel:
             "log_likelihood_fn": log_likelihood_fn,
             "log_prior_fn": log_prior_fn,
             "prior_transform": prior_transform,
+            "gradient_fn": gradient_fn,
         }
         for name, function in functions.items():
             if not callable(function) and (function is not None or name == "log_likelihood_fn"):
@@ -146,6 +152,7 @@ class CallableModel:
         bounds: Any = None,
         periodic: Sequence[str | int] = (),
         batch_size: int = BATCH_SIZE,
+        gradient_fn: Callable[..., Any] | None = None,
     ) -> "CallableModel":
         """A model whose prior and likelihood come as one function; it needs posterior draws.
 
@@ -163,6 +170,7 @@ class CallableModel:
             periodic,
             None,
             batch_size,
+            gradient_fn,
         )
 
     def __repr__(self) -> str:
@@ -190,6 +198,10 @@ class CallableModel:
     def transform(self, u: Array) -> Array:
         """The prior draws for rows of the unit cube."""
         return np.vstack([self._transform(rows) for rows in self._batches(u)])
+
+    def gradient(self, theta: Array) -> Array:
+        """The gradient of the log posterior at each row."""
+        return np.vstack([self._gradient(rows) for rows in self._batches(theta)])
 
     def evaluate(self, theta: Array, log_q0: Array) -> Candidates:
         """Evaluate the prior, then the likelihood wherever the prior is positive.
@@ -238,6 +250,15 @@ class CallableModel:
             raise ModelError(f"prior_transform returned NaN for the unit-cube point {u[bad[0]]}.")
         return output
 
+    def _gradient(self, theta: Array) -> Array:
+        output = validate.floats("gradient_fn's output", self._call("gradient_fn", theta.copy()))
+        if output.shape != theta.shape and not (self.ndim == 1 and output.size == theta.size):
+            raise ModelError(
+                f"gradient_fn returned shape {output.shape} for input of shape {theta.shape}. "
+                "Like the likelihood, it takes a batch unless vectorized=False."
+            )
+        return output.reshape(theta.shape)
+
     def _evaluate(self, theta: Array, log_q0: Array) -> Candidates:
         n, log_prior = len(theta), self._log_prior(theta)
         called = (log_prior > -np.inf) & (log_q0 < ATOM)
@@ -258,7 +279,7 @@ class CallableModel:
 
     def _call(self, name: str, rows: Array) -> Any:
         function = getattr(self, name)
-        if not self.vectorized:
+        if not self.vectorized and function is not no_prior:
             return [function(row) for row in rows]
         try:
             return function(rows)
@@ -293,12 +314,12 @@ class CallableModel:
 
 
 class BatchedPriorModel(CallableModel):
-    """A model whose prior is ours: normalised, and batched even if the likelihood is not."""
+    """A model whose prior is batched even if its likelihood is not, and by default normalised."""
 
     prior_error = 0.0  # of the log of its mass
 
     def _call(self, name: str, rows: Array) -> Any:
-        if name == "log_likelihood_fn":
+        if name in ("log_likelihood_fn", "gradient_fn"):
             return super()._call(name, rows)
         return getattr(self, name)(rows)
 

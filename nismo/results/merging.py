@@ -72,7 +72,10 @@ def _notes(runs: list[NISMOResult], share: Array) -> dict[str, Any]:
         **{key: fullest[key] for key in ("symmetries", "log_copies") if key in fullest},
         "improper_prior": any(note.get("improper_prior") for note in notes),
         "smallest_basin": min(basins, default=None),
-        "unchecked": list(dict.fromkeys(u for note in notes for u in note.get("unchecked", ()))),
+        **{
+            key: list(dict.fromkeys(text for note in notes for text in note.get(key, ())))
+            for key in ("unchecked", "remarks")
+        },
     }
 
 

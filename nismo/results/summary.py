@@ -7,6 +7,7 @@ import numpy as np
 
 
 def findings(info: Mapping[str, Any]) -> Iterator[str]:
+    yield from map(printable, info.get("remarks", ()))
     if log_mass := info.get("log_prior_mass"):
         mass = with_error(log_mass, info["log_prior_mass_err"])
         yield f"The log of the prior's integral is {mass}, and the prior was divided by it."

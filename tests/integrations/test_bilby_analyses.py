@@ -69,6 +69,7 @@ def test_from_a_saved_result_that_stores_ratios(tmp_path):
     result = bilby.read_in_result(outdir=str(tmp_path), label="label")
     found = nismo.bilby.evidence(result, Likelihood(), plain_priors(), rng=1)
     known.assert_evidence(found)
+    known.assert_evidence(nismo.evidence(Likelihood(), result, rng=1))
     assert result.posterior.log_likelihood.min() > 0
     array = result.posterior[["b", "a"]].to_numpy()
     assert nismo.bilby.evidence(array, Likelihood(), plain_priors(), rng=1).logz == found.logz

@@ -98,7 +98,7 @@ def test_a_model_keeps_float64_arrays_on_its_way_to_a_worker():
 
 def test_a_numpyro_model_and_its_mcmc_give_an_evidence(mcmc):
     result = nismo.evidence(conjugate, mcmc, rng=0)
-    assert result.parameter_names[:3] == ("precision", "mean", "shares_unconstrained[0]")
+    assert result.parameter_names[:3] == ("precision", "mean", "shares[0]")
     assert_close(result, conjugate_logz())
 
 
@@ -111,7 +111,6 @@ def test_an_mcmc_object_knows_its_model(mcmc):
 @pytest.mark.parametrize(
     ("site", "message"),
     [
-        (("mean", dist.Normal().mask(False)), "masked"),
         (("mean", dist.Bernoulli(0.5)), "discrete"),
         (("other", dist.Normal()), "another model"),
     ],

@@ -11,6 +11,7 @@ from scipy import signal
 
 import nismo
 from nismo.jax import MCLMC, MclmcInfo, chains, diagnostics
+from nismo.model.draws.mixing import split_r_hat
 
 both = pytest.mark.parametrize("adjusted", [True, False])
 
@@ -110,7 +111,7 @@ def test_r_hat_sees_location_spread_drift_and_stillness():
     draws[0, :, 2] *= 3
     draws[:, 1000:, 3] += 1
     draws[:, :, 4] = 7
-    r_hat = diagnostics.split_r_hat(draws)
+    r_hat = split_r_hat(draws)
     assert r_hat[0] < 1.005
     assert (r_hat[1:] > 1.1).all()
 

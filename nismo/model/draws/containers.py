@@ -17,6 +17,7 @@ from nismo.model.draws.table import Columns, Names, Table
 WEIGHTS = ("weight", "weights")
 LOG_WEIGHTS = ("log_weight", "log_weights")
 CHAINS = ("chain", "chain__")
+STAN_STATS = {"lp__": "log_posterior", "divergent__": "divergent"}
 BOOKKEEPING = (
     *(*WEIGHTS, *LOG_WEIGHTS, *CHAINS, "draw", "iteration", "index"),
     *("lp", "log_likelihood", "log_prior", "logl", "logl_birth", "nlive"),
@@ -132,7 +133,8 @@ def from_columns(columns: Columns, names: Names) -> Table:
     if names is None:
         columns = [(tidied(key), value) for key, value in columns if _is_parameter(key, value)]
     chain = next((spare[key] for key in CHAINS if key in spare), None)
-    return Table(columns, weights, chain, log_scale)
+    stats = {ours: spare[theirs] for theirs, ours in STAN_STATS.items() if theirs in spare}
+    return Table(columns, weights, chain, log_scale, stats)
 
 
 def _plain(key: str) -> str:

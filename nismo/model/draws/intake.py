@@ -1,8 +1,8 @@
 """Check draws once, and put them in one form."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ class Draws:
     weights: Array
     names: tuple[str, ...]
     log_scale: float = 0.0  # what the logs of the source's weights have been lowered by
+    stats: Mapping[str, Array] = field(default_factory=dict)  # a ``Table``'s, and ``chain``
+
+    def __getitem__(self, rows: Array) -> "Draws":
+        stats = {key: value[rows] for key, value in self.stats.items()}
+        return replace(self, points=self.points[rows], weights=self.weights[rows], stats=stats)
 
 
 def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) -> Draws:
@@ -42,10 +47,14 @@ def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) ->
             f"Draw {row} has {found[column]} = {flat[row, column]}. Draws must be finite; "
             "drop such rows."
         )
-    order = _chain_order(points, table.chain)
-    return Draws(
-        flat[order], weights[order] / weights.max(), found, log_scale + np.log(weights.max())
-    )
+    chain = _chain_labels(points, table.chain)
+    stats = {
+        key: np.ravel(value)
+        for key, value in {**table.stats, "chain": chain}.items()
+        if np.size(value) == len(flat) and np.asarray(value).dtype.kind in "biuf"
+    }
+    draws = Draws(flat, weights / weights.max(), found, log_scale + np.log(weights.max()), stats)
+    return draws[np.arange(len(flat)) if chain is None else np.argsort(chain, kind="stable")]
 
 
 def _is_chains(source: Any) -> bool:
@@ -64,7 +73,11 @@ def _joined(chains: Sequence[Any], names: Names) -> Table:
     points = np.concatenate([part.points for part in parts])
     highest = max(part.log_scale for part in parts)
     weights = np.concatenate([part.weights * np.exp(part.log_scale - highest) for part in parts])
-    return Table(list(zip(first.names, points.T, strict=True)), weights)
+    shared = set.intersection(*(set(part.stats) for part in parts)) - {"chain"}
+    stats = {key: np.concatenate([part.stats[key] for part in parts]) for key in shared}
+    within = [np.unique(p.stats.get("chain", 0 * p.weights), return_inverse=True)[1] for p in parts]
+    chain = np.concatenate([labels + k * len(points) for k, labels in enumerate(within)])
+    return Table(list(zip(first.names, points.T, strict=True)), weights, chain, stats=stats)
 
 
 def _as_names(names: Any) -> tuple[str, ...]:
@@ -100,12 +113,14 @@ def _weights(given: Any, shape: tuple[int, ...]) -> Array:
     return weights.ravel()
 
 
-def _chain_order(points: Array, chain: Any) -> Array:
-    """The flattened rows, one chain after another."""
+def _chain_labels(points: Array, chain: Any) -> Array | None:
+    """The chain of each flattened row, if anything says."""
     shape = points.shape[:-1]
     if chain is None or np.shape(chain) not in (shape, shape[-1:], (shape[0], 1)):
-        chain = np.indices(shape)[1 - _step_axis(points)] if len(shape) == 2 else 0
-    return np.argsort(np.broadcast_to(chain, shape).ravel(), kind="stable")
+        if len(shape) == 1:
+            return None
+        chain = np.indices(shape)[1 - _step_axis(points)]
+    return np.broadcast_to(chain, shape).ravel()
 
 
 def _step_axis(points: Array) -> int:

@@ -65,7 +65,23 @@ def read_arviz(source: Any, names: Names) -> Table:
             labels = [ordered[dim].values for dim in ordered.dims[len(axes) :]]
             labels = _labels_in_use(str(key), labels, names)
             columns += elements(str(key), ordered.values, len(axes), labels)
-    return Table(columns, chain=np.arange(group.sizes[axes[0]])[:, None] if axes[1:] else None)
+    chain = np.arange(group.sizes[axes[0]])[:, None] if axes[1:] else None
+    return Table(columns, chain=chain, stats=arviz_stats(source))
+
+
+def arviz_stats(source: Any) -> dict[str, Array]:
+    """What the sampler recorded of the posterior's draws, unless they have been cut since."""
+    group, posterior = source.get("sample_stats"), source.get("posterior")
+    if group is None or not all(
+        dim in group.dims and dim in posterior.dims and np.array_equal(group[dim], posterior[dim])
+        for dim in ("chain", "draw")
+    ):
+        return {}
+    names = {"lp": "log_posterior", "logp": "log_posterior", "diverging": "divergent"}
+    if {"accepted", "nstep_in"} & set(group.data_vars):  # other steps moved the point afterwards
+        names = {"diverging": "divergent"}
+    found = {ours: group[theirs] for theirs, ours in names.items() if theirs in group.data_vars}
+    return {key: value.transpose("chain", "draw", ...).values for key, value in found.items()}
 
 
 def _labels_in_use(stem: str, labels: list[Array], names: Names) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nismo.core.errors import InputError
+from nismo.core.extras import classes
 from nismo.model.draws import containers, libraries
 from nismo.model.draws.table import Names, Table
 
@@ -13,6 +14,7 @@ Reader = Callable[[Any, Names], Table]
 # Keyed by top-level package and class name, so that no library is imported to recognise it.
 READERS: dict[str, Reader] = {
     "nismo.NISMOResult": libraries.read_result,
+    "nismo.Table": lambda source, names: source,
     "anesthetic.Samples": libraries.read_anesthetic,
     "arviz.InferenceData": libraries.read_arviz,
     "bilby.Result": libraries.read_bilby,
@@ -30,8 +32,8 @@ READERS: dict[str, Reader] = {
 
 
 def reader_for(source: Any) -> Reader:
-    for kind in type(source).__mro__:
-        if reader := READERS.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}"):
+    for kind in classes(source):
+        if reader := READERS.get(kind):
             return reader
     if isinstance(source, str | os.PathLike):
         raise InputError("draws is a path. Read the file with its own library, and pass that.")

@@ -1,7 +1,7 @@
 """What a reader returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,15 @@ class Table:
         The chain of each draw, in a shape that broadcasts to the draws, if the source says.
     log_scale
         What the logs of the weights have been lowered by.
+    stats
+        The sampler's ``log_posterior`` and ``divergent`` for each draw, if the source has them.
     """
 
     data: Columns | Array
     weights: Any = None
     chain: Any = None
     log_scale: float = 0.0
+    stats: Mapping[str, Any] = field(default_factory=dict)
 
 
 def select(columns: Columns, names: Sequence[str]) -> Array:

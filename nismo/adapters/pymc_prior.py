@@ -1,0 +1,89 @@
+"""Which parts of a PyMC model's prior may not integrate to one."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph import ancestors
+
+from nismo.adapters.pymc_graphs import Density, Vector, rowwise
+from nismo.core.arrays import Array
+from nismo.model.callable import CallableModel, no_prior
+from nismo.model.draws.names import some
+from nismo.model.fit import DeclaredPrior
+
+# Improper, or the user's own. The constant of PyMC 5's LKJ densities has the wrong sign.
+UNTRUSTED = re.compile("Flat|ICAR|Custom|LKJ|Wishart")
+TESTED, DRAWS = 64, 1_000
+
+
+def cuts(model: Any, free: Vector, points: Array) -> list[Any]:
+    """The Potentials that are zero at every draw. They only rule values out, as a prior does."""
+    if not model.potentials:
+        return []
+    terms = [term.sum() for term in model.logp(list(model.potentials), sum=False)]
+    values = rowwise(terms, free)(points[:: -(-len(points) // TESTED)])
+    return [
+        potential
+        for potential, column in zip(model.potentials, values.T, strict=True)
+        if not column.any() and not set(model.observed_RVs) & set(ancestors([potential]))
+    ]
+
+
+def remarks(found: list[Any]) -> list[str]:
+    names = some([cut.name for cut in found])
+    return [f"Potentials that only rule values out are part of the prior: {names}."] * bool(found)
+
+
+def declared(
+    model: Any,
+    found: list[Any],
+    working: CallableModel,
+    free: Vector,
+    points: Array,
+    to_free: Callable[[Array], Array],
+) -> DeclaredPrior:
+    """The doubtful part holds the variables in doubt, the cuts, and all that they depend on."""
+    above = set(ancestors([*found, *(rv for rv in model.free_RVs if _in_doubt(model, rv))]))
+    is_above = [rv in above for rv in model.free_RVs]
+    axes = np.repeat(is_above, free.sizes)
+
+    def draws(part: Array | None) -> Array | None:
+        if axes.all():
+            return part
+        try:
+            with np.errstate(all="ignore"):
+                values = pm.draw(model.free_RVs, DRAWS, random_seed=0, mode="FAST_COMPILE")
+        except (NotImplementedError, ValueError, np.linalg.LinAlgError):
+            return None
+        rows = to_free(np.hstack([np.reshape(value, (DRAWS, -1)) for value in values]))
+        if part is not None:
+            rows[:, axes] = np.resize(part, (DRAWS, axes.sum()))
+        return rows[np.isfinite(rows).all(axis=1)]
+
+    if not axes.any():
+        return DeclaredPrior(draws=draws)
+    kept = np.flatnonzero(is_above).tolist()
+    inputs = Vector([free.variables[k] for k in kept], [free.shapes[k] for k in kept])
+    density = Density(model.logp([*(model.free_RVs[k] for k in kept), *found]), inputs, axes.sum())
+    names = np.array(working.parameter_names)[axes].tolist()
+    part = CallableModel(None, names, no_prior, density, bounds=working.bounds[axes])
+    return DeclaredPrior(part, points[:, axes], draws)
+
+
+def _in_doubt(model: Any, rv: Any) -> bool:
+    """Whether its law is untrusted, or a transform of the user's may cut it short."""
+    own = ancestors([rv], blockers=[other for other in model.free_RVs if other is not rv])
+    laws = (v.owner.op for v in own if v.owner and (v is rv or v not in model.free_RVs))
+    if any(UNTRUSTED.search(type(law).__name__) for law in laws):
+        return True
+    used, usual = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+    return used is not None and _kind(used) != _kind(usual)
+
+
+def _kind(transform: Any) -> tuple[type, str | None]:
+    """An interval is known by the function that gives its ends."""
+    return type(transform), getattr(getattr(transform, "args_fn", None), "__qualname__", None)
