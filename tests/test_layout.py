@@ -8,7 +8,7 @@ import nismo
 
 ROOT = Path(nismo.__file__).parent
 LAYERS = (
-    *("core", "model", "morph", "parallel", "results", "history", "nested", "adapt"),
+    *("core", "model", "morph", "gradients", "parallel", "results", "history", "nested", "adapt"),
     *("sampler", "plots", "jax", "adapters", "api", "bilby", "command", "__main__"),
 )
 MODULES = {

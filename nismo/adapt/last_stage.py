@@ -12,8 +12,11 @@ import numpy as np
 
 from nismo.adapt import planning
 from nismo.adapt.archive import Archive
+from nismo.adapt.forecast import Forecast
 from nismo.adapt.run import Run
 from nismo.core import validate
+from nismo.core.progress import Progress
+from nismo.morph.interface import Proposal
 from nismo.morph.proposal import HELD_OUT, MorphProposal
 from nismo.morph.training import split
 from nismo.nested.loop import Limits
@@ -27,7 +30,7 @@ SPARE_DRAWS = 256  # a short run's own error bar is noisy, and would often miss 
 LEAST_SHARE = 0.1  # of the calls before it, which is cheap insurance against a poor forecast
 MOST_INSURANCE = 8_000
 POSTERIOR_DRAWS = 2_048  # a user who had no draws wants a posterior too
-OUT_OF_REACH_DRAWS = 200_000  # when a hundred times the most that are allowed would not do
+OUT_OF_REACH = 0.1  # of the most draws that are allowed, when a hundred times them would not do
 HOPELESS = 100.0  # a variance of Psi / Z from which rejection cannot reach the posterior's bulk
 WALK_CALLS_PER_AXIS = 10_000  # about the least in which walks can make a pilot pass and a real one
 WALKED_OUT = StoppingPolicy([RemainingFraction(0.02)])  # a pass gains no precision after that
@@ -46,17 +49,51 @@ def sample_once(run: Run, archive: Archive) -> NISMOResult:
     pool, last = run.pool, archive.rounds[-1]
     can_walk = pool.calls_left > WALK_CALLS_PER_AXIS * last.q0.ndim
     if last.forecast.variance > HOPELESS and can_walk and last.limit > 0:
-        return _named(run, *_by_walks(run, _frozen(run, archive)))
+        return _named(run, *_by_walks(run, _frozen_last(run, archive)))
     return by_draws(run, archive)
 
 
 def by_draws(run: Run, archive: Archive) -> NISMOResult:
-    return _named(run, *_by_draws(run, archive, _frozen(run, archive)))
+    pool, q0 = run.pool, _frozen_last(run, archive)
+    least = POSTERIOR_DRAWS if archive.population and not archive.made_by("draws") else LEAST_DRAWS
+    least = max(least, min(int(LEAST_SHARE * archive.n_calls), MOST_INSURANCE))
+    if len(pool.prepaid):  # draws that an earlier leg of the run has paid for are never left out
+        least = max(least, pool.journal.get("leg")["n_points"] - archive.n_points)
+    most = planning.MOST_DRAWS if pool.max_calls == math.inf else math.inf
+    return planned_draws(run, q0, archive.rounds[-1].forecast, least, most)
 
 
-def _frozen(run: Run, archive: Archive) -> MorphProposal:
-    assert archive.draws is not None
+def planned_draws(
+    run: Run, q0: Proposal, forecast: Forecast, least: int, most: float
+) -> NISMOResult:
+    """As many draws as the forecast asks for, within ``least`` and about ``most``."""
+    pool, wanted = run.pool, forecast.draws_for(run.target / math.sqrt(planning.MARGIN))
+    size = min(wanted, most * (OUT_OF_REACH if wanted > 100 * most else 1))
+    limits = Limits(candidates=max(size + SPARE_DRAWS, least))
+    _announce(run, forecast, limits.candidates)
+    scheme = "sobol_morph" if isinstance(q0, MorphProposal) else "fixed_morph"
+    sampler = Sampler(pool.model, q0, n_live=N_LIVE, proposal_scheme=scheme)
+    result = sampler.run_in(pool, run.rng, StoppingPolicy([_Never(1)]), run.report, limits)
+    scatter, bias = forecast.tail_errors(max(len(result.candidates), 1))
+    result = replace(result, logzerr=math.hypot(max(result.logzerr, scatter), bias))
+    return _named(run, result, "unreachable_precision" * (size < wanted))
+
+
+def _announce(run: Run, now: Forecast | NISMOResult, calls: float) -> None:
+    pool = run.pool
+    calls = int(max(min(calls, pool.calls_left), 0))
+    seconds = min(calls * (pool.seconds_per_call or 0) / pool.n_workers, pool.seconds_left)
+    update = Progress("plan", 0, pool.total_calls, now.logz, now.logzerr, calls, seconds)
+    run.report(lambda: update, urgent=True)
+
+
+def _frozen_last(run: Run, archive: Archive) -> MorphProposal:
     run.begin(stage=1_000 + len(archive.rounds))
+    return frozen(run, archive)
+
+
+def frozen(run: Run, archive: Archive) -> MorphProposal:
+    assert archive.draws is not None
     held_out = split(archive.draws)[1].equal(HELD_OUT, run.rng)
     return MorphProposal(archive.rounds[-1].q0, run.pool.model.parameter_names, held_out)
 
@@ -69,25 +106,6 @@ def _named(run: Run, result: NISMOResult, short: str) -> NISMOResult:
     elif not reason.startswith("max_"):
         reason = short or "planned_size"
     return replace(result, success=reason == "logzerr", termination_reason=reason)
-
-
-def _by_draws(run: Run, archive: Archive, q0: MorphProposal) -> tuple[NISMOResult, str]:
-    forecast, pool = archive.rounds[-1].forecast, run.pool
-    size = wanted = forecast.draws_for(run.target / math.sqrt(planning.MARGIN))
-    if pool.max_calls == math.inf and wanted > planning.MOST_DRAWS:
-        size = OUT_OF_REACH_DRAWS if wanted > 100 * planning.MOST_DRAWS else planning.MOST_DRAWS
-    least = POSTERIOR_DRAWS if archive.population and not archive.made_by("draws") else LEAST_DRAWS
-    least = max(least, min(int(LEAST_SHARE * archive.n_calls), MOST_INSURANCE))
-    # Draws that an earlier leg of the run has paid for are never left out.
-    paid = (
-        max(pool.journal.get("leg")["n_points"] - archive.n_points, 0) if len(pool.prepaid) else 0
-    )
-    sampler = Sampler(pool.model, q0, n_live=N_LIVE, proposal_scheme="sobol_morph")
-    limits = Limits(candidates=max(size + SPARE_DRAWS, least, paid))
-    result = sampler.run_in(pool, run.rng, StoppingPolicy([_Never(1)]), run.report, limits)
-    scatter, bias = forecast.tail_errors(max(len(result.candidates), 1))
-    error = math.hypot(max(result.logzerr, scatter), bias)
-    return replace(result, logzerr=error), "unreachable_precision" * (size < wanted)
 
 
 def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:
@@ -105,6 +123,7 @@ def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:
         return pilot, "unreachable_precision"
     most = validate.max_candidates(q0.ndim) // 100
     n_live = int(np.clip(N_LIVE * min(wanted, affordable), N_LIVE, most))
+    _announce(run, pilot, pilot.candidates.n_calls.sum() * n_live / N_LIVE)
     result = replace(sampler, n_live=n_live).run_in(pool, run.rng, WALKED_OUT, run.report)
     if not result.success:  # a limit ended it short of the posterior
         reason = result.termination_reason

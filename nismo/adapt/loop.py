@@ -1,7 +1,10 @@
 """The adaptive loop. Good draws, poor draws and no draws all take this one path."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+
+import numpy as np
 
 from nismo.adapt import planning, symmetries
 from nismo.adapt.archive import Archive, Batch, Round
@@ -14,10 +17,23 @@ from nismo.adapt.undefined import refuse_near_mass
 from nismo.core.candidates import Candidates
 from nismo.core.progress import Progress
 
+# The share of a limit on calls that is kept for the last stage. Finding the posterior comes first.
+RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
+Enough = Callable[[Archive], bool]
 
-def adapt(run: Run, archive: Archive) -> Archive:
+
+def adapt_within_limits(
+    run: Run, archive: Archive, enough: Enough = lambda archive: False, has_draws: bool = True
+) -> Archive:
+    """Adapt, and leave the last stage its share of the calls and the time."""
+    pool, share = run.pool, 1 - (RESERVED_WITH_DRAWS if has_draws else RESERVED_WITHOUT)
+    with pool.limited(np.floor(share * run.limit) - pool.total_calls, pool.seconds_left / 2):
+        return adapt(run, archive, enough)
+
+
+def adapt(run: Run, archive: Archive, enough: Enough = lambda archive: False) -> Archive:
     """Improve q0 until another round would cost more calls than it saves."""
-    while planning.another_round_pays(run, archive):
+    while planning.another_round_pays(run, archive) and not (archive.rounds and enough(archive)):
         run.begin(stage=len(archive.rounds) + 1)
         with run.pool.tolerating(run.undefined.append):
             archive = _round(run, archive)
@@ -79,5 +95,6 @@ def _saved(run: Run, archive: Archive) -> Archive:
     # A round that ran out of time may not have caught up with the work of an earlier leg.
     if not (pool.out_of_time and pool.journal.earlier):
         pool.journal.put("archive", archive)
-    run.report(lambda: Progress("pilots", len(archive.rounds), pool.n_calls, now.logz, now.logzerr))
+    update = Progress("pilots", len(archive.rounds), pool.total_calls, now.logz, now.logzerr)
+    run.report(lambda: update)
     return archive

@@ -8,22 +8,23 @@ import numpy as np
 
 from nismo.adapt import cube, double_prior, verdict
 from nismo.adapt.last_stage import sample_once
-from nismo.adapt.loop import adapt
+from nismo.adapt.loop import adapt_within_limits
 from nismo.adapt.prior import surveyed
+from nismo.adapt.routes.choice import Routes
+from nismo.adapt.routes.sampling import by_route
 from nismo.adapt.run import Run
 from nismo.adapt.start import start
-from nismo.adapt.undefined import refuse_near_mass
+from nismo.adapt.undefined import Tolerance
 from nismo.core import storage, validate
 from nismo.core.arrays import Array
-from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
 from nismo.core.progress import ProgressOption, lowered, reporter
 from nismo.model.callable import CallableModel, no_prior
 from nismo.model.draws import read_draws
 from nismo.model.edges import find_edges
-from nismo.model.fit import Fit, Stored
+from nismo.model.fit import Fit
 from nismo.morph.layered import Layers
-from nismo.morph.training import Sample, prepare
+from nismo.morph.training import Sample, prepare, refuse_too_many
 from nismo.parallel.pool import check_workers
 from nismo.parallel.session import open_pool
 from nismo.results import checks
@@ -33,8 +34,6 @@ from nismo.results.result import Check, NISMOResult
 
 MIN_CALLS = 50
 PILOT_TIME = 0.15  # the share of a time limit that fits leave for pilots
-# The share of a limit on calls that is kept for the last stage. Finding the posterior comes first.
-RESERVED_WITH_DRAWS, RESERVED_WITHOUT = 0.35, 0.15
 
 
 def estimate(
@@ -73,7 +72,7 @@ def estimate(
         seed, error = int(generator.integers(2**62)), error_left(target, mass)
         report = lowered(report, mass.log_mass)
         run = Run(pool, layers, error, seed, report, pool.max_calls, prior_draws)
-        result, found = _adapt_and_sample(run, sample, fit.stored)
+        result, found = _adapt_and_sample(run, sample, fit)
 
     given = {
         "logzerr": target,
@@ -95,31 +94,27 @@ def estimate(
 
 
 def _adapt_and_sample(
-    run: Run, draws: Sample | None, stored: Stored | None
+    run: Run, draws: Sample | None, fit: Fit
 ) -> tuple[NISMOResult, dict[str, Check]]:
     """The result, and the checks that only the archive can make."""
-    pool, archive = run.pool, start(run, draws, stored)
-    share = 1 - (RESERVED_WITHOUT if draws is None else RESERVED_WITH_DRAWS)
-    with pool.limited(
-        calls=np.floor(share * run.limit) - pool.n_calls, seconds=pool.seconds_left / 2
-    ):
-        archive = adapt(run, archive)
-    found = verdict.of_adaptation(run, archive)
-    n_undefined = archive.n_undefined
-
-    def tolerate(rows: Candidates) -> None:
-        nonlocal n_undefined
-        refuse_near_mass(pool.model, archive, [rows])
-        n_undefined += len(rows)
-
-    with pool.tolerating(tolerate):
-        result = sample_once(run, archive)
-    info = {
-        **verdict.described(run, archive),
-        "calls_before_freeze": result.n_likelihood_calls - int(result.candidates.n_calls.sum()),
-        "n_undefined": n_undefined,
-    }
-    result, model = replace(result, info=info), pool.model
+    pool, model, archive = run.pool, run.pool.model, start(run, draws, fit.stored)
+    routes = Routes.of(run, archive, fit.automatic_gradient)
+    if not (routes and routes.at_once()):
+        refuse_too_many(model.ndim)
+        enough = routes.beat if routes else lambda archive: False
+        archive = adapt_within_limits(run, archive, enough, draws is not None)
+        enough(archive)
+    if routes and routes.chosen:
+        result, found = by_route(run, routes.chosen, routes.draws, archive)
+    else:
+        found = verdict.of_adaptation(run, archive)
+        with pool.tolerating(tolerance := Tolerance(model, archive, archive.n_undefined)):
+            result = sample_once(run, archive)
+        info = {**verdict.described(run, archive), "n_undefined": tolerance.count}
+        result = replace(result, info=info)
+    before = pool.total_calls - int(result.candidates.n_calls.sum())
+    info = {**result.info, "calls_before_freeze": before}
+    result = replace(result, n_likelihood_calls=pool.total_calls, info=info)
     tested = archive.made_by("draws")
     sound = all(found.values()) and result.logz > -np.inf
     if sound and draws and tested and model.log_prior_fn is not no_prior:
@@ -139,9 +134,12 @@ def _take_in(
             raise InputError(
                 "Give posterior draws, or give the model a prior_transform and no weights."
             )
+        refuse_too_many(model.ndim)
         model = cube.CubeModel(model) if cube.needs_cube(model) else model
         points, sample = cube.prior_points(model, 500), None
     else:
+        if model.gradient_fn is None:
+            refuse_too_many(model.ndim)
         sample = prepare(
             read_draws(draws, model.parameter_names, weights), model.bounds, model.periodic
         )

@@ -71,7 +71,7 @@ def worth_improving(run: Run, archive: Archive) -> bool:
         last = archive.rounds[-1].forecast
         if last.tail_mass.sum() > HEAVY_TAIL or last.variance > 1 or found_more_mass(archive):
             return True
-    return (1 - _variance_left(archive)) * draws_needed(run, archive) > cost
+    return (1 - variance_left(archive)) * draws_needed(run, archive) > cost
 
 
 def another_round_pays(run: Run, archive: Archive) -> bool:
@@ -85,7 +85,7 @@ def another_round_pays(run: Run, archive: Archive) -> bool:
     return len(archive.rounds) < MOST_ROUNDS and worth_improving(run, archive)
 
 
-def _variance_left(archive: Archive) -> float:
+def variance_left(archive: Archive) -> float:
     """The share of the variance that the next round should leave, going by the last two."""
     *earlier, now = (r.forecast for r in archive.rounds[-3:])
     if not earlier or found_more_mass(archive):

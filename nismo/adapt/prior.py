@@ -19,6 +19,7 @@ from nismo.adapt.run import Run
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
+from nismo.core.progress import silent
 from nismo.model.callable import BatchedPriorModel, CallableModel, no_prior
 from nismo.model.factors import Factors, factorised
 from nismo.model.fit import DeclaredPrior
@@ -45,6 +46,7 @@ USABLE_ERROR = 0.1
 # Mass that the loop misses would pass for a constant that was left out. Unless the prior is cut,
 # a real one is seldom less than log 2.
 LEAST_DEFICIT = 0.2
+SIGNIFICANT = 4.0  # errors, from which a smaller one is reported
 DIVERGES = PriorMass(math.inf, doubt="its integral grows without limit")
 UNKNOWN = PriorMass(math.nan, doubt="too many of its axes are coupled"), None
 Found = tuple[PriorMass, Array | None]  # and draws, if the mass is finite
@@ -74,12 +76,14 @@ def surveyed(
     return mass, draws
 
 
-def _measured(model: CallableModel, points: Array, error: float, deadline: float) -> Found:
+def _measured(
+    model: CallableModel, points: Array, error: float, deadline: float, doubted: bool = False
+) -> Found:
     mass, draws = by_transform(model, error), None
     if mass is None:
         mass, draws = _Survey(error, deadline, careful=False).of(model, points)
         if not mass.is_one:
-            mass, draws = _Survey(error, deadline, careful=True).of(model, points)
+            mass, draws = _Survey(error, deadline, careful=True, doubted=doubted).of(model, points)
     return PriorMass(0.0) if mass.is_one else mass, draws
 
 
@@ -89,7 +93,7 @@ def _of_doubtful_part(declared: DeclaredPrior, error: float, deadline: float) ->
         return PriorMass(0.0), None
     points = declared.points[:: -(-len(declared.points) // 500)]
     points = points[part.log_prior(points) > -np.inf]
-    mass, draws = _measured(part, points[:: -(-len(points) // 16)], error, deadline)
+    mass, draws = _measured(part, points[:: -(-len(points) // 16)], error, deadline, doubted=True)
     return replace(mass, suspect=math.isnan(mass.log_mass)), draws
 
 
@@ -98,6 +102,7 @@ class _Survey:
     error: float
     deadline: float
     careful: bool
+    doubted: bool = False  # whether the prior is known to be one that may fall short
 
     def of(
         self, model: CallableModel, points: Array, hubs: bool = False, log_outside: float = 0.0
@@ -151,7 +156,7 @@ class _Survey:
         tested = model.evaluate(factors.tested[:, factors.coupled], np.zeros(len(factors.tested)))
         pool = Pool(model, max_calls=MOST_CALLS, max_wall_time=self.deadline - time.monotonic())
         layers = Layers(model.bounds, (), lambda: pool.out_of_time)
-        run = Run(pool, layers, ROUGHER * self.error, 0, lambda update: None, MOST_CALLS)
+        run = Run(pool, layers, ROUGHER * self.error, 0, silent, MOST_CALLS)
         start = layers.quick(condense(draws, np.ones(len(draws)), chain=False))
         archive = Archive(
             population=Population(replace(start, tail=0.2)),
@@ -173,11 +178,13 @@ class _Survey:
         total, size = result.logz + log_outside, len(draws)
         near_one = abs(total) < LEAST_DEFICIT
         if result.logzerr < USABLE_ERROR and _has_settled(archive, result, tested, near_one):
-            draws = result.resample_equal(0, size)
-            taken_for_one = near_one and total < 0 and not factors.is_cut
-            return PriorMass(-log_outside) if taken_for_one else PriorMass(
-                result.logz, result.logzerr
-            ), draws
+            mass = PriorMass(result.logz, result.logzerr)
+            if near_one and total < 0 and not (factors.is_cut or self.doubted):
+                if total < -SIGNIFICANT * max(result.logzerr, self.error):
+                    doubt = f"only {math.exp(total):.0%} of it was found, and it was taken as it is"
+                    return PriorMass(math.nan, doubt=doubt), None
+                mass = PriorMass(-log_outside)
+            return mass, result.resample_equal(0, size)
         # An estimate is seldom far too high, so a normalised prior could not give this.
         if total > 2 and archive.rounds[-1].limit > 0:
             return DIVERGES, None

@@ -1,5 +1,7 @@
 """A NaN far from the posterior's mass counts as zero density; any other is an error."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from nismo.adapt.archive import Archive
@@ -21,3 +23,19 @@ def refuse_near_mass(model: CallableModel, archive: Archive, undefined: list[Can
         drawn = fit.without_tails().sample(4_000, np.random.default_rng(0))
         level = np.quantile(fit.log_typical(drawn), OUTERMOST) - BEYOND
         model.refuse_nan(rows[fit.log_typical(rows.points) > level])
+
+
+@dataclass(eq=False)
+class Tolerance:
+    """Counts the last stage's NaNs. With no archive to say where the mass is, it allows none."""
+
+    model: CallableModel
+    archive: Archive | None
+    count: int = 0
+
+    def __call__(self, rows: Candidates) -> None:
+        if self.archive is None:
+            self.model.refuse_nan(rows)
+        else:
+            refuse_near_mass(self.model, self.archive, [rows])
+        self.count += len(rows)

@@ -8,6 +8,7 @@ from nismo.adapt.archive import Archive
 from nismo.adapt.peaks import MAX_NDIM
 from nismo.adapt.run import Run
 from nismo.adapt.scouts import search
+from nismo.core import validate
 from nismo.results import checks
 from nismo.results.result import Check
 
@@ -27,7 +28,9 @@ def described(run: Run, archive: Archive) -> dict[str, Any]:
     unchecked = []
     if len(names) > MAX_NDIM:
         unchecked.append(f"other modes, which are not sought above {MAX_NDIM} dimensions")
-    elif not n_prior and search.was_full(archive):
+    if len(names) > validate.MAX_DENSE:
+        unchecked.append(f"symmetries, which are not sought above {validate.MAX_DENSE:,}")
+    if len(names) <= MAX_NDIM and not n_prior and search.was_full(archive):
         unchecked.append("modes far from the posterior, since there are no draws of the prior")
     return {
         "symmetries": symmetry.described(names) if symmetry else [],
@@ -49,8 +52,13 @@ def of_adaptation(run: Run, archive: Archive) -> dict[str, Check]:
         found["explored"] = checks.explored(population.beta, population.sparse)
     if archive.made_by("draws") and ended_by_limit:
         found["repair"] = checks.repair(_unsettled(archive))
+    return {**found, **of_search(run, archive)}
+
+
+def of_search(run: Run, archive: Archive) -> dict[str, Check]:
     searched = search.was_full(archive) or run.pool.model.ndim > MAX_NDIM
-    return {**found, "searched": checks.searched(searched, archive.symmetry is not None)}
+    for_symmetries = archive.symmetry is not None or not archive.rounds
+    return {"searched": checks.searched(searched, for_symmetries)}
 
 
 def _unsettled(archive: Archive) -> str:

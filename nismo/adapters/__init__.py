@@ -47,7 +47,7 @@ def take(model: Any, draws: Any, weights: Any, prior: Any = None) -> Fit:
     if prior is not None and extra != "stan":
         raise InputError("prior= is for Stan programs. Any other model already has its prior.")
     if isinstance(model, CallableModel):
-        return Fit(model, draws, weights)
+        return Fit(model, draws, weights, automatic_gradient=False)
     if not module:
         raise InputError(
             "model must be a nismo.CallableModel, a bridgestan.StanModel, a model of PyMC, bambi, "

@@ -59,7 +59,8 @@ def take(model: Any, draws: Any, weights: Any, shown: Mapping[Any, Shown] | None
 
     cuts = pymc_prior.cuts(model, free, points)
     data = [*model.observed_RVs, *(p for p in model.potentials if p not in cuts)]
-    prior, likelihood = model.logp([*shown, *cuts]), model.logp(data) if data else pt.zeros(())
+    prior = model.logp([*shown, *cuts]) + pymc_prior.dropped_constant(model.free_RVs)
+    likelihood = model.logp(data) + pymc_prior.dropped_constant(data) if data else pt.zeros(())
     n_values = points.shape[1] + sum(model.rvs_to_values[rv].size.eval(mode="FAST_COMPILE")
                                      for rv in model.observed_RVs)  # fmt: skip
     circular = [isinstance(model.rvs_to_transforms[rv], type(pm.distributions.transforms.circular))

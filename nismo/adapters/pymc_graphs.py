@@ -80,6 +80,14 @@ class Density:
         # Otherwise one row with a bad parameter would make a whole batch -inf.
         rewrites = "local_check_parameter_to_ninf_switch", "canonicalize", "stabilize"
         graph = self.output(rewrite_graph(self.graph, include=rewrites))
+        if self.batched:
+            try:
+                return self._compiled(graph)
+            except Exception:  # PyTensor cannot batch every graph, and fails in many ways
+                self.batched = False
+        return self._compiled(graph)
+
+    def _compiled(self, graph: Any) -> Any:
         x, (output,) = self.inputs.bound([graph], self.batched)
         if self.batched and output.ndim == graph.ndim:  # it does not depend on the parameters
             output = pt.broadcast_to(output, (x.shape[0], *output.shape))

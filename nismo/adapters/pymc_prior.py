@@ -12,25 +12,40 @@ from pytensor.graph import ancestors
 from nismo.adapters.pymc_graphs import Density, Vector, rowwise
 from nismo.core.arrays import Array
 from nismo.model.callable import CallableModel, no_prior
+from nismo.model.cuts import are_cuts
 from nismo.model.draws.names import some
 from nismo.model.fit import DeclaredPrior
 
 # Improper, or the user's own. The constant of PyMC 5's LKJ densities has the wrong sign.
 UNTRUSTED = re.compile("Flat|ICAR|Custom|LKJ|Wishart")
-TESTED, DRAWS = 64, 1_000
+DRAWS = 1_000
 
 
 def cuts(model: Any, free: Vector, points: Array) -> list[Any]:
-    """The Potentials that are zero at every draw. They only rule values out, as a prior does."""
+    """The Potentials that only rule values out."""
     if not model.potentials:
         return []
     terms = [term.sum() for term in model.logp(list(model.potentials), sum=False)]
-    values = rowwise(terms, free)(points[:: -(-len(points) // TESTED)])
     return [
         potential
-        for potential, column in zip(model.potentials, values.T, strict=True)
-        if not column.any() and not set(model.observed_RVs) & set(ancestors([potential]))
+        for potential, is_cut in zip(
+            model.potentials, are_cuts(rowwise(terms, free), points), strict=True
+        )
+        if is_cut and not set(model.observed_RVs) & set(ancestors([potential]))
     ]
+
+
+def dropped_constant(variables: list[Any]) -> float:
+    """What PyMC leaves out of the densities of those that are conditional autoregressions."""
+    total = 0.0
+    for rv in (rv for rv in variables if rv.owner and type(rv.owner.op).__name__ == "CARRV"):
+        given = rv.owner.op.dist_params(rv.owner)[1].eval()
+        links = np.squeeze(given.toarray() if hasattr(given, "toarray") else given)
+        zeros = np.zeros(len(links))
+        theirs = pm.logp(pm.CAR.dist(zeros, links, 0.0, 1.0), zeros).eval(mode="FAST_COMPILE")
+        missing = 0.5 * np.log(links.sum(axis=0) / (2 * np.pi)).sum() - theirs.sum()
+        total += missing * rv.size.eval(mode="FAST_COMPILE") / len(links)
+    return float(total)
 
 
 def remarks(found: list[Any]) -> list[str]:
@@ -68,7 +83,9 @@ def declared(
         return DeclaredPrior(draws=draws)
     kept = np.flatnonzero(is_above).tolist()
     inputs = Vector([free.variables[k] for k in kept], [free.shapes[k] for k in kept])
-    density = Density(model.logp([*(model.free_RVs[k] for k in kept), *found]), inputs, axes.sum())
+    variables = [model.free_RVs[k] for k in kept]
+    graph = model.logp([*variables, *found]) + dropped_constant(variables)
+    density = Density(graph, inputs, axes.sum())
     names = np.array(working.parameter_names)[axes].tolist()
     part = CallableModel(None, names, no_prior, density, bounds=working.bounds[axes])
     return DeclaredPrior(part, points[:, axes], draws)

@@ -10,9 +10,11 @@ import numpy as np
 from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.errors import InputError
-from nismo.core.extras import require
+from nismo.core.extras import classes, require
 from nismo.model.draws import Draws, read_draws
-from nismo.model.draws.names import split_name
+from nismo.model.draws.containers import LOG_WEIGHTS, WEIGHTS
+from nismo.model.draws.libraries import is_shuffled_count
+from nismo.model.draws.names import loosely, split_name
 
 END_OF_WARM_UP = "# Adaptation terminated"
 ROUNDED = 1e-4  # of the size of a sum's terms; six digits leave less
@@ -28,7 +30,10 @@ def unconstrained(
     items = source if isinstance(source, list | tuple) else [source]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         source = [_read_csv(Path(path)) for path in items]
-    draws, failure = read_draws(source, names, weights), "It lies on a bound."
+    _refuse_shuffled_labels(source)
+    computed = map(loosely, model.param_names(include_tp=True, include_gq=True))
+    weighted = not {*WEIGHTS, *LOG_WEIGHTS} & set(computed)
+    draws, failure = read_draws(source, names, weights, weighted), "It lies on a bound."
     points = np.full((len(draws.points), model.param_unc_num()), np.nan)
     for row, out in zip(_unrounded(draws.points, names), points, strict=True):
         try:
@@ -44,6 +49,17 @@ def unconstrained(
             "save them with more digits (CmdStan's sig_figs)."
         )
     return draws[usable], points[usable]
+
+
+def _refuse_shuffled_labels(source: Any) -> None:
+    """Stan's indices are positions, which ArviZ's labels may or may not follow."""
+    if {"arviz.InferenceData", "xarray.DataTree", "xarray.Dataset"} & set(classes(source)):
+        for dim, labels in source.get("posterior", source).coords.items():
+            if dim not in ("chain", "draw") and is_shuffled_count(labels.values):
+                raise InputError(
+                    f"The coordinates of {dim!r} are {labels.values.tolist()}, so Stan's index 1 "
+                    "could be the first of them or the one labelled 1. Label them in Stan's order."
+                )
 
 
 def _read_csv(path: Path) -> Any:

@@ -72,6 +72,18 @@ class Candidates(Record, tag="Candidates"):
     def columns(self) -> dict[str, Array]:
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
 
+    def table(self) -> Array:
+        """One structured array."""
+        columns = self.columns()
+        table = np.empty(len(self), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
+        for name, column in columns.items():
+            table[name] = column
+        return table
+
+    @staticmethod
+    def from_table(table: Array) -> "Candidates":
+        return Candidates(**{name: table[name].copy() for name in table.dtype.names or ()})
+
     @staticmethod
     def join(parts: Sequence["Candidates"]) -> "Candidates":
         if len(parts) == 1:

@@ -6,23 +6,47 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from nismo.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a ``progress=`` callback receives after each batch."""
+    """What a ``progress=`` callback receives after each batch.
+
+    ``evidence`` sends the stage ``"plan"`` before its last stage, with the calls and the seconds
+    that it expects that to take.
+    """
 
     stage: str
     iteration: int
     n_likelihood_calls: int
     logz: float
     logzerr: float
+    expected_calls: int | None = None
+    expected_seconds: float | None = None
+
+    def counted(self, before: int, cost: int) -> "Progress":
+        """The same if each call stands for several, and so many were made before."""
+        calls, expected = self.n_likelihood_calls, self.expected_calls
+        return replace(
+            self,
+            n_likelihood_calls=before + cost * calls,
+            expected_calls=expected and cost * expected,
+        )
 
 
 ProgressOption = bool | Callable[[Progress], object] | None
-Reporter = Callable[[Callable[[], Progress]], None]
+LONG = 5.0  # seconds of a last stage, from which the bar announces it
+
+
+class Reporter(Protocol):
+    def __call__(self, update: Callable[[], Progress], urgent: bool = False) -> None: ...
+
+
+def silent(update: Callable[[], Progress], urgent: bool = False) -> None:
+    """Shows nothing."""
 
 
 @contextmanager
@@ -31,12 +55,12 @@ def reporter(option: ProgressOption) -> Iterator[Reporter]:
     if callable(option):
         callback = option
 
-        def forward(update: Callable[[], Progress]) -> None:
+        def forward(update: Callable[[], Progress], urgent: bool = False) -> None:
             callback(update())
 
         yield forward
     elif option in (False, None):
-        yield lambda update: None
+        yield silent
     elif option is True:
         with _bar() as show:
             yield show
@@ -47,7 +71,11 @@ def reporter(option: ProgressOption) -> Iterator[Reporter]:
 def lowered(report: Reporter, by: float) -> Reporter:
     """A reporter whose log Z is less by so much, if that is finite."""
     by = by if math.isfinite(by) else 0.0
-    return lambda update: report(lambda: replace(now := update(), logz=now.logz - by))
+    return changed(report, lambda now: replace(now, logz=now.logz - by))
+
+
+def changed(report: Reporter, change: Callable[[Progress], Progress]) -> Reporter:
+    return lambda update, urgent=False: report(lambda: change(update()), urgent)
 
 
 @contextmanager
@@ -71,10 +99,18 @@ def _bar() -> Iterator[Reporter]:
             line = f"{state.stage} [{elapsed}]: {state.n_likelihood_calls} calls, {text}"
             print(line, file=sys.stderr, flush=True)
 
-    def show(update: Callable[[], Progress]) -> None:
+    def announce(plan: Progress) -> None:
+        calls, seconds = plan.expected_calls or 0, plan.expected_seconds or 0
+        if seconds > LONG:
+            expected = f"{calls:,} calls, in about {tqdm.format_interval(seconds)}"
+            bar.write(f"The last stage will take {expected}.", file=sys.stderr)
+
+    def show(update: Callable[[], Progress], urgent: bool = False) -> None:
         nonlocal shown_at, latest
         latest = update
-        if time.monotonic() > shown_at + interval:
+        if urgent:
+            announce(update())
+        elif time.monotonic() > shown_at + interval:
             shown_at = time.monotonic()
             draw(update())
 

@@ -1,5 +1,6 @@
 """Checks on settings as they enter, and the package's size limits."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from nismo.core.arrays import Array
 from nismo.core.errors import InputError
 
-MAX_NDIM = 2_000
+MAX_NDIM = 50_000
+MAX_DENSE = 2_000  # axes of one Morph, whose memory grows as their square
 MAX_LIVE = 1_000_000
 MAX_WORKERS = 1_024
 MAX_STORED_VALUES = 400_000_000  # float64 values in a run's record of candidates: 3.2 GB
+MOST_DESCRIBED = 100  # parameters in a message
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
@@ -79,7 +82,7 @@ def names(given: Iterable[str] | None, ndim: int) -> tuple[str, ...]:
     if len(found) != ndim or not all(isinstance(name, str) for name in found):
         raise InputError(f"Give {ndim} parameter names as strings, one a column; got {found!r}.")
     if len(set(found)) != ndim:
-        twice = sorted({name for name in found if found.count(name) > 1})
+        twice = sorted(name for name, count in Counter(found).items() if count > 1)
         raise InputError(f"Parameter names must differ, but {twice} appear more than once.")
     return tuple(map(str, found))
 
@@ -121,4 +124,5 @@ def support(
 
 def describe(point: Array, parameter_names: Sequence[str]) -> str:
     """A point as ``name=value`` pairs, for error messages."""
-    return ", ".join(f"{n}={float(v)!r}" for n, v in zip(parameter_names, point, strict=True))
+    pairs = [f"{n}={float(v)!r}" for n, v in zip(parameter_names, point, strict=True)]
+    return ", ".join(pairs[:MOST_DESCRIBED]) + ", ..." * (len(pairs) > MOST_DESCRIBED)

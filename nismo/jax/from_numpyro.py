@@ -24,6 +24,7 @@ from nismo.jax.numpyro_sites import (
 )
 from nismo.jax.precision import float64
 from nismo.model.callable import CallableModel
+from nismo.model.cuts import are_cuts
 from nismo.model.draws import read_draws
 from nismo.model.draws.mixing import complaints
 from nismo.model.draws.names import element_names, some
@@ -31,7 +32,7 @@ from nismo.model.draws.table import Table
 from nismo.model.fit import DeclaredPrior, Fit, Parameters
 from nismo.model.simplexes import SUFFIX
 
-TESTED, PRIOR_DRAWS = 64, 1_000
+PRIOR_DRAWS = 1_000
 
 
 @float64()
@@ -75,6 +76,10 @@ def take(function: Any, mcmc: Any, weights: Any) -> Fit:
     )
     found = _draws(mcmc, samples, weights)
     remarks = complaints(found)
+    if not _is_the_sampled_one(flat, getattr(mcmc.sampler, "model", None), points):
+        remarks += (
+            "Log Z is of the function that was given, whose density is not the sampled one.",
+        )
     if flat.cuts:
         remarks += (
             f"Factors that only rule values out are part of the prior: {some(sorted(flat.cuts))}.",
@@ -108,6 +113,11 @@ def _first_draw(site: Site, samples: Mapping[str, Array]) -> Any:
         raise InputError(f"The site {name!r} is discrete. Sum it out of the model.")
     if site["scale"] is not None:
         raise InputError(f"The prior of {name!r} is scaled, so there is no evidence.")
+    if name.endswith("_unobserved") and _has(site, distributions.MaskedDistribution):
+        raise InputError(
+            f"obs_mask leaves the observed elements of {name!r} with no density. Sample only the "
+            "missing values, with .mask(False), and put them among the data."
+        )
     if name not in samples:
         raise InputError(f"The MCMC object has no draws of {name!r}: it ran another model.")
     if not len(samples[name]):
@@ -140,14 +150,24 @@ def _imputed(flat: FlatModel, sites: Mapping[str, Site]) -> frozenset[str]:
 
 
 def _cuts(flat: FlatModel, sites: Mapping[str, Site], points: Array) -> frozenset[str]:
-    """The factors that are zero at every draw."""
+    """The factors that only rule values out."""
     factors = [name for name, site in sites.items() if _has(site, distributions.Unit)]
     factors = [name for name in factors if log_prob(sites[name]) == 0]
     if not factors:
         return frozenset()
-    terms = jax.vmap(lambda x: [log_prob(flat.at(x)[name]) for name in factors])
-    values = terms(points[:: -(-len(points) // TESTED)])
-    return frozenset(name for name, value in zip(factors, values, strict=True) if not value.any())
+    terms = jax.vmap(lambda x: jnp.array([log_prob(flat.at(x)[name]) for name in factors]))
+    found = are_cuts(lambda rows: np.asarray(terms(rows)), points)
+    return frozenset(name for name, is_cut in zip(factors, found, strict=True) if is_cut)
+
+
+def _is_the_sampled_one(flat: FlatModel, sampled: Any, points: Array) -> bool:
+    if sampled is flat.function or not callable(sampled):
+        return True
+    try:
+        theirs = [replace(flat, function=sampled).log_posterior(point) for point in points[-2:]]
+    except KeyError:  # it has other sites
+        return False
+    return bool(np.allclose(theirs, [flat.log_posterior(point) for point in points[-2:]]))
 
 
 def _in_doubt(site: Site, imputed: bool) -> bool:

@@ -44,7 +44,7 @@ class PosteriorTarget:
             raise InputError(
                 f"prior must have sample(key, shape) and log_prob(theta), unlike {self.prior!r}."
             )
-        dim = validate.integer("dim", self.dim, high=validate.MAX_NDIM)
+        dim = validate.integer("dim", self.dim, high=validate.MAX_DENSE)
         self.__dict__.update(dim=dim, parameter_names=validate.names(self.parameter_names, dim))
 
     def log_posterior(self, theta: Any) -> Any:

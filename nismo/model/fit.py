@@ -96,3 +96,4 @@ class Fit:
     prior: DeclaredPrior | None = None
     stored: Stored | None = None
     remarks: tuple[str, ...] = ()
+    automatic_gradient: bool = True  # whether a library made it, and not the user

@@ -15,7 +15,7 @@ from nismo.morph.density import Density
 from nismo.morph.gaussians import Gaussians
 from nismo.morph.layered import Layers
 from nismo.morph.plain import fit_plain
-from nismo.morph.training import prepare, split
+from nismo.morph.training import prepare, refuse_too_many, split
 
 HELD_OUT = 1_000
 
@@ -74,6 +74,7 @@ class MorphProposal(storage.Record, tag="MorphProposal"):
             A seed or a NumPy generator.
         """
         given = read_draws(draws, param_names, weights)
+        refuse_too_many(len(given.names))
         box, columns = validate.support(bounds, periodic, given.names)
         blocks = _blocks_wanted(groups, morph_type, given.names)
         train, held = split(prepare(given, box, columns))

@@ -64,6 +64,15 @@ def prepare(draws: Draws, bounds: Array, periodic: tuple[int, ...]) -> Sample:
     return sample
 
 
+def refuse_too_many(ndim: int) -> None:
+    if ndim > validate.MAX_DENSE:
+        raise InputError(
+            f"A Morph of {ndim:,} parameters is past the limit of {validate.MAX_DENSE:,}. "
+            "nismo.evidence takes more, given posterior draws, the model's gradient_fn, and limits "
+            "that leave it the calls and the time to use them."
+        )
+
+
 def condense(x: Array, weights: Array, chain: bool = True) -> Sample:
     """Merge repeated rows, and scale the weights for their spread and a chain's autocorrelation."""
     x, weights = _thin(x, weights)
@@ -140,7 +149,7 @@ def _check_rank(sample: Sample, names: tuple[str, ...]) -> None:
             f"The draws are constant in {fixed}. A fixed value is not a parameter: remove it "
             "from the model and the draws."
         )
-    if len(x) <= len(names) + 2:
+    if len(x) <= len(names) + 2 or len(names) > validate.MAX_DENSE:
         return
     covariance = moments(x / span, np.ones(len(x)))[1]
     spread = np.sqrt(np.diag(covariance))

@@ -77,7 +77,7 @@ class Sampler:
 
         def update() -> Progress:
             now = queue.integral()
-            return Progress("sampling", loop.n_iterations, pool.n_calls, now.logz, now.logzerr)
+            return Progress("sampling", loop.n_iterations, pool.total_calls, now.logz, now.logzerr)
 
         scheme = schemes.resolve(self.proposal_scheme).start(q0, self.n_live, rng)
         queue = Queue(pool, scheme, self.queue_size, limits.candidates, lambda: report(update))

@@ -4,8 +4,9 @@ import os
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -28,6 +29,7 @@ class Ticket:
     start: int
 
 
+Derive = Callable[[CallableModel], CallableModel]
 Finished = tuple[Ticket, Candidates, float]
 
 
@@ -135,6 +137,30 @@ class Remote:
             initargs=(os.getpid(), dict(self.parcels)),
             env=dict.fromkeys(names, threads),
         )
+
+
+class Borrowed:
+    """Runs the jobs of a model that is made from the user's, on the workers that hold that."""
+
+    def __init__(self, runner: Remote, derive: Derive) -> None:
+        self.runner, self.derive, self.wait = runner, derive, runner.wait
+
+    def submit(self, ticket: Ticket) -> None:
+        self.runner.submit(replace(ticket, job=OnDerived(ticket.job), q0=self.derive))
+
+    def close(self) -> None:
+        """The workers are their owner's to end."""
+
+
+@dataclass(frozen=True)
+class OnDerived:
+    """What makes the model travels in the place of q0."""
+
+    job: Job
+    needs_q0 = True
+
+    def run(self, model: CallableModel, derive: Any) -> Candidates:
+        return self.job.run(derive(model), derive)
 
 
 def _lost(error: Exception) -> WorkerError:

@@ -4,6 +4,7 @@ Points are known by their coordinates, and a batch of walks by a digest of what 
 Any run that asks for the same work takes it from here, whatever its limits and stopping rule.
 """
 
+import copy
 import io
 import os
 import sqlite3
@@ -21,7 +22,7 @@ from nismo.parallel.index import PointIndex
 
 APPLICATION_ID = 0x4E49534D  # "NISM"
 FORMAT = 2  # format 1 has the same table, but files work by its place in the run
-POINTS = "points"
+POINTS, SECTION = "points", "section/"
 INTERVAL = 2.0  # seconds between commits
 
 
@@ -31,7 +32,7 @@ class Journal:
     def __init__(self, path: storage.PathLike | None) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise InputError(f"checkpoint must be a file's path, not {path!r}.")
-        self.path = path
+        self.path, self.prefix = path, ""
         self.unsaved: list[tuple[str, int, bytes]] = []
         self.saved_at, self.failing = time.monotonic(), False
         self.n_points = 0  # evaluated points in the file, this leg's included
@@ -42,15 +43,22 @@ class Journal:
             self.close()
             raise
 
+    def section(self, name: str) -> "Journal":
+        """A part of the same file, for the work of another model."""
+        part = copy.copy(self)
+        part.prefix = f"{SECTION}{name}/"
+        part._load()
+        return part
+
     def get(self, name: str) -> Any:
         """A stored value, or None."""
-        rows = self._select("SELECT data FROM work WHERE key = ?", f"value/{name}")
+        rows = self._select("SELECT data FROM work WHERE key = ?", f"{self.prefix}value/{name}")
         return storage.read(io.BytesIO(rows[0][0]), str(self.path)) if rows else None
 
     def put(self, name: str, value: Any) -> None:
         if self.db:
             storage.write(buffer := io.BytesIO(), value)
-            self.unsaved.append((f"value/{name}", 0, buffer.getvalue()))
+            self.unsaved.append((f"{self.prefix}value/{name}", 0, buffer.getvalue()))
             self.commit()
 
     def pieces(self, key: str) -> dict[int, Candidates]:
@@ -58,7 +66,7 @@ class Journal:
         return self.filed.get(key, {})
 
     def clear(self) -> None:
-        self.unsaved = []
+        self.unsaved.clear()
         if self.db:
             with self.db:
                 self.db.execute("DELETE FROM work")
@@ -68,12 +76,8 @@ class Journal:
         if self.db and len(piece):
             if key == POINTS:
                 start, self.n_points = self.n_points, self.n_points + len(piece)
-            columns = piece.columns()
-            table = np.empty(len(piece), [(k, v.dtype, v.shape[1:]) for k, v in columns.items()])
-            for name, column in columns.items():
-                table[name] = column
-            np.save(buffer := io.BytesIO(), table, allow_pickle=False)
-            self.unsaved.append((key, start, buffer.getvalue()))
+            np.save(buffer := io.BytesIO(), piece.table(), allow_pickle=False)
+            self.unsaved.append((self.prefix + key, start, buffer.getvalue()))
 
     def commit(self, when_due: bool = False) -> None:
         """Write what is new in one transaction. On failure keep it for the next try."""
@@ -85,7 +89,8 @@ class Journal:
             with self.db:
                 self.db.executemany("INSERT OR REPLACE INTO work VALUES (?, ?, ?)", self.unsaved)
                 self.db.execute(f"PRAGMA user_version = {FORMAT}")
-            self.unsaved, self.failing = [], False
+            self.unsaved.clear()
+            self.failing = False
         except sqlite3.Error as error:
             if not self.failing:
                 message = (
@@ -108,8 +113,11 @@ class Journal:
         self.format = self._select("PRAGMA user_version")[0][0] if self.db else FORMAT
         self.earlier: list[Candidates] = []  # in the order in which they were finished
         self.filed: dict[str, dict[int, Candidates]] = {}
-        query = "SELECT key, start, data FROM work WHERE key NOT LIKE 'value/%' ORDER BY rowid"
-        for key, start, data in self._select(query):
+        query = (
+            "SELECT substr(key, length(?) + 1) AS name, start, data FROM work WHERE key GLOB ? "
+            f"|| '*' AND name NOT GLOB 'value/*' AND name NOT GLOB '{SECTION}*' ORDER BY rowid"
+        )
+        for key, start, data in self._select(query, self.prefix, self.prefix):
             try:
                 self.earlier.append(piece := _candidates(data))
             except (EOFError, TypeError, ValueError) as error:
@@ -126,8 +134,7 @@ class Journal:
 
 
 def _candidates(data: bytes) -> Candidates:
-    table = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    return Candidates(**{name: table[name].copy() for name in table.dtype.names or ()})
+    return Candidates.from_table(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
 
 
 def _open(path: Path) -> sqlite3.Connection:

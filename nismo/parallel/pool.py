@@ -21,7 +21,7 @@ from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import InputError
 from nismo.model.callable import CallableModel
-from nismo.parallel.dispatch import Local, Remote, Ticket
+from nismo.parallel.dispatch import Borrowed, Derive, Local, Remote, Ticket
 from nismo.parallel.index import PointIndex
 from nismo.parallel.journal import Journal
 from nismo.parallel.tasks import Evaluate, Task
@@ -88,11 +88,18 @@ class Pool:
         self.seconds_per_call: float | None = None
         self.serial = executor is None and n_workers == 1
         self.n_workers = n_workers if executor is None or n_workers > 1 else ASSUMED_WORKERS
-        self.runner = Local(model) if self.serial else Remote(model, executor, n_workers)
+        self.runner: Local | Remote | Borrowed = (
+            Local(model) if self.serial else Remote(model, executor, n_workers)
+        )
+        self.sections: dict[str, int] = {}  # the calls of each
+
+    @property
+    def total_calls(self) -> int:
+        return self.n_calls + sum(self.sections.values())
 
     @property
     def calls_left(self) -> float:
-        return self.max_calls - self.n_calls
+        return self.max_calls - self.total_calls
 
     @property
     def out_of_time(self) -> bool:
@@ -106,12 +113,35 @@ class Pool:
     def limited(self, calls: float = math.inf, seconds: float = math.inf) -> Iterator[None]:
         """Give one stage only a part of what is left."""
         limits = self.max_calls, self.deadline
-        self.max_calls = min(self.max_calls, self.n_calls + calls)
+        self.max_calls = min(self.max_calls, self.total_calls + calls)
         self.deadline = min(self.deadline, time.monotonic() + seconds)
         try:
             yield
         finally:
             self.max_calls, self.deadline = limits
+
+    @contextmanager
+    def section(self, name: str, derive: Derive, cost: int) -> Iterator["Pool"]:
+        """A pool for a model that is made from this one, and takes ``cost`` of its calls a row.
+
+        It has the same workers and limits, and what earlier legs filed under its name is paid for.
+        """
+        self.journal.commit()
+        part = Pool(derive(self.model), self.journal.section(name))
+        part.prepaid, part.n_calls = part.journal.points, part.journal.n_points
+        self.sections[name] = cost * part.n_calls
+        part.max_calls = part.n_calls + float(np.floor(max(self.calls_left, 0) / cost))
+        part.deadline, part.numbers = self.deadline, self.numbers
+        part.seconds_per_call = self.seconds_per_call and cost * self.seconds_per_call
+        if isinstance(self.runner, Remote):
+            part.serial, part.n_workers = False, self.n_workers
+            part.runner = Borrowed(self.runner, derive)
+        try:
+            yield part
+        finally:
+            self.seconds_per_call = part.seconds_per_call and part.seconds_per_call / cost
+            self.sections[name] = cost * part.n_calls
+            self.journal.put("sections", self.sections)
 
     @contextmanager
     def tolerating(self, on_nan: Callable[[Candidates], object]) -> Iterator[None]:

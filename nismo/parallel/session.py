@@ -43,6 +43,7 @@ def open_pool(
         stack.callback(pool.runner.close)
         if checkpoint is not None:
             _claim(pool, settings, generator, seeded=rng is not None)
+            pool.sections = dict(journal.get("sections") or {})
         yield pool, generator
 
 

@@ -113,3 +113,20 @@ def test_the_t_test():
     runs = {str(k): nismo.evidence(*sampled(model, k), rng=0, improper_prior=True) for k in (0, 1)}
     factor, error = nismo.compare(runs).log_bayes_factor("1", "0")
     assert abs(factor - np.log(known.SLEEP_FACTOR)) < 4 * error < 0.06
+
+
+def test_another_function_than_the_sampled_one_is_remarked_on():
+    def model(scale=1.0):
+        sample("y", dist.Normal(sample("x", dist.Normal(0, scale)), 1), obs=0.5)
+
+    result = nismo.evidence(model, sampled(lambda: model(0.9))[1], rng=0)
+    assert_close(result, stats.norm.logpdf(0.5, 0, 2**0.5))
+    assert "not the sampled one" in result.summary()
+
+
+def test_an_observation_mask_is_refused():
+    def model():
+        sample("y", dist.Normal().expand([2]), obs=jnp.ones(2), obs_mask=jnp.array([True, False]))
+
+    with pytest.raises(nismo.InputError, match="obs_mask"):
+        nismo.evidence(*sampled(model))

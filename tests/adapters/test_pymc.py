@@ -256,3 +256,48 @@ def test_a_bambi_mixed_model():
     model = bambi_model()
     idata = model.fit(chains=2, cores=1, random_seed=1, progressbar=False)
     assert_close(nismo.evidence(model, idata, rng=0), known.intercepts())
+
+
+def resampled(points, log_likelihood):
+    """Posterior draws and log Z, from draws of the prior."""
+    rows = np.random.default_rng(0).choice(len(points), N, p=special.softmax(log_likelihood))
+    return points[rows], special.logsumexp(log_likelihood) - np.log(len(points))
+
+
+def test_an_ordered_prior_that_loses_little_is_normalised(uncompiled):
+    with pm.Model() as model:
+        cuts = pm.Normal("cuts", [-1, 1], 1.2, transform=pm.distributions.transforms.ordered)
+        pm.Normal("y", cuts, 1, observed=[0, 0.5])
+    prior = np.random.default_rng(0).normal([-1, 1], 1.2, (400_000, 2))
+    prior = prior[prior[:, 0] < prior[:, 1]]
+    draws, logz = resampled(prior, stats.norm.logpdf([0, 0.5], prior).sum(axis=1))
+    assert_close(nismo.evidence(model, {"cuts": draws}, rng=0), logz)
+
+
+def test_a_conditional_autoregression_gets_its_constant(uncompiled):
+    links = np.roll(np.eye(3), 1, 0) + np.roll(np.eye(3), -1, 0)
+    covariance, y = np.linalg.inv(2 * np.eye(3) - 0.8 * links), np.array([1, -0.5, 2])
+    with pm.Model() as model:
+        pm.Normal("y", pm.CAR("x", np.zeros(3), links, 0.8, 1.0), 1, observed=y)
+        pm.CAR("seen", np.zeros(3), links, 0.8, 1.0, observed=y)
+    spread = np.linalg.inv(np.linalg.inv(covariance) + np.eye(3))
+    draws = np.random.default_rng(0).multivariate_normal(spread @ y, spread, N)
+    logz = sum(stats.multivariate_normal(cov=covariance + k * np.eye(3)).logpdf(y) for k in (0, 1))
+    assert_close(nismo.evidence(model, {"x": draws}, rng=0), logz)
+
+
+def test_a_censored_point_that_rounds_to_zero_is_still_data(uncompiled):
+    with pm.Model() as model:
+        pm.Normal("y", a := pm.Normal("a", 0, 100), 1, observed=100.0)
+        pm.Potential("censored", pm.logcdf(pm.Normal.dist(50.0, 1.0), a))
+    draws = {"a": np.random.default_rng(0).normal(100, 1, N)}
+    assert_close(nismo.evidence(model, draws, rng=0), stats.norm.logpdf(100, 0, 10_001**0.5))
+
+
+@pytest.mark.slow
+def test_a_graph_that_cannot_be_batched():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2)
+        pm.Potential("y", pt.log(pt.linalg.det(pt.diag(pt.exp(x)))))
+    draws = {"x": np.random.default_rng(0).normal(1, 1, (N, 2))}
+    assert_close(nismo.evidence(model, draws, rng=0), 1.0)

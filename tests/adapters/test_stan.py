@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import references as known
+import xarray
 from references import assert_close
 
 import nismo
@@ -150,6 +151,8 @@ def test_draws_of_something_else_are_refused():
         "needs its posterior draws": (model, None),
         "Could not read": (model, "nowhere.csv"),
     }
+    shuffled = xarray.Dataset({"z": (("chain", "draw", "s"), np.zeros((1, 9, 2)))}, {"s": [2, 1]})
+    cases["could be the first of them"] = model, shuffled
     for message, inputs in cases.items():
         with pytest.raises(nismo.InputError, match=message):
             nismo.evidence(*inputs)

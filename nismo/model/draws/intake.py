@@ -30,13 +30,19 @@ class Draws:
         return replace(self, points=self.points[rows], weights=self.weights[rows], stats=stats)
 
 
-def read_draws(source: Any, names: Sequence[str] | None, weights: Any = None) -> Draws:
+def read_draws(
+    source: Any, names: Sequence[str] | None, weights: Any = None, weighted: bool = True
+) -> Draws:
     """The columns of ``source`` for the parameters ``names``, or all of them if that is None.
 
-    ``weights`` take the place of any that the source has.
+    ``weights`` take the place of any that the source has, which count only if it is ``weighted``.
     """
     wanted = None if names is None else _as_names(names)
-    table = _joined(source, wanted) if _is_chains(source) else reader_for(source)(source, wanted)
+    if _is_chains(source):
+        table = _joined(source, wanted, weighted)
+    else:
+        table = reader_for(source)(source, wanted)
+        table = table if weighted else replace(table, weights=None, log_scale=0.0)
     points, found = _parameters(table, wanted)
     shape, flat = points.shape[:-1], points.reshape(-1, len(found))
     log_scale = table.log_scale if weights is None else 0.0
@@ -67,9 +73,9 @@ def _is_chains(source: Any) -> bool:
     return len(shapes) > 1 and all(len(shape) == 2 for shape in shapes)
 
 
-def _joined(chains: Sequence[Any], names: Names) -> Table:
-    first = read_draws(chains[0], names)
-    parts = [first, *(read_draws(chain, first.names) for chain in chains[1:])]
+def _joined(chains: Sequence[Any], names: Names, weighted: bool) -> Table:
+    first = read_draws(chains[0], names, None, weighted)
+    parts = [first, *(read_draws(chain, first.names, None, weighted) for chain in chains[1:])]
     points = np.concatenate([part.points for part in parts])
     highest = max(part.log_scale for part in parts)
     weights = np.concatenate([part.weights * np.exp(part.log_scale - highest) for part in parts])

@@ -91,13 +91,19 @@ def _labels_in_use(stem: str, labels: list[Array], names: Names) -> list[Any]:
     if wanted <= {split_name(name)[1] for name in element_names(stem, labels)}:
         return labels
     for label in labels:
-        counts = label.dtype.kind in "iu" and sorted(label) == list(range(1, len(label) + 1))
-        if counts and (np.diff(label) < 0).any():
+        if is_shuffled_count(label):
             raise InputError(
                 f"The coordinates of {stem!r} are {label.tolist()}, so {stem}[0] could be the "
                 f"first of them or the lowest. Name the parameters by coordinate, as {stem}[1]."
             )
     return [range(len(label)) for label in labels]
+
+
+def is_shuffled_count(labels: Array) -> bool:
+    """Whether they are 1, 2, 3, ... in another order."""
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        return False
+    return sorted(labels) == list(range(1, len(labels) + 1)) != labels.tolist()
 
 
 def read_data_array(source: Any, names: Names) -> Table:

@@ -12,3 +12,6 @@ model {
   delta ~ cauchy(0, sqrt(0.5));
   d ~ normal(sigma * sum(delta), sigma);
 }
+generated quantities {
+  real weight = sum(delta) - 1;  // no weight of a draw
+}

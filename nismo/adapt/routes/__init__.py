@@ -1,0 +1,1 @@
+"""The routes that a gradient opens: a Morph on the hubs alone, and annealing."""

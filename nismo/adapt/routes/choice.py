@@ -1,0 +1,180 @@
+"""Find the routes that a model's gradient opens, and the cheapest of them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from nismo.adapt import planning
+from nismo.adapt.archive import Archive
+from nismo.adapt.peaks import MAX_NDIM, CutShort
+from nismo.adapt.routes import copies, tuning
+from nismo.adapt.routes.probes import probing
+from nismo.adapt.routes.tuning import Route
+from nismo.adapt.run import Run
+from nismo.adapt.scouts.search import peaks_found
+from nismo.core import validate
+from nismo.core.arrays import Array, moments, regularised
+from nismo.core.candidates import Candidates
+from nismo.core.errors import ModelError
+from nismo.gradients.conditional import Plan, Recipe, Regression
+from nismo.gradients.ellipsoid import Ellipsoid
+from nismo.gradients.graph import Prober
+from nismo.gradients.structure import Structure
+from nismo.gradients.unbounded import Unbounded
+from nismo.morph.training import Sample
+
+SHARE = 0.3  # of what is left of a limit, for each step of choosing
+WIDTH_DRAWS = 8
+FEW_AXES, NEARLY_GAUSSIAN = (
+    30,
+    0.5,
+)  # a variance of log Psi, which a Morph of all the axes soon removes
+SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
+CHEAP = 150_000  # calls, under which it is then taken
+WORTH_AVOIDING = 30_000  # draws of the last stage
+MOST_FITTED = 2_000_000  # values of the gradient, for an ellipsoid
+
+
+@dataclass(eq=False)
+class Routes:
+    """Each is found when it is first asked for. There are none if a limit forbids that."""
+
+    run: Run
+    coordinates: Unbounded
+    draws: Sample  # in those coordinates
+    tested: Candidates
+    known: dict[bool, Route | None] = field(default_factory=dict)
+    chosen: Route | None = None
+
+    @classmethod
+    def of(cls, run: Run, archive: Archive, automatic: bool) -> "Routes | None":
+        """An ``automatic`` gradient that fails is done without; the user's own is refused."""
+        model, tested = run.pool.model, archive.made_by("draws")
+        if model.gradient_fn is None or archive.draws is None or archive.population or not tested:
+            return None
+        x = archive.draws.x
+        coordinates = Unbounded.of(run.layers.bounds, model.periodic, x)
+        draws = Sample(coordinates.free(x), archive.draws.weights)
+        routes = cls(run, coordinates, draws, tested[0].points)
+        if routes._nearly_gaussian() and automatic:
+            return None
+        try:
+            routes._check()
+        except Exception as error:  # a library may not know how to differentiate a step
+            if automatic or isinstance(error, CutShort):
+                return None
+            raise
+        return None if routes._nearly_gaussian() else routes
+
+    def at_once(self) -> bool:
+        """Choose a route if there is no need to fit a Morph to all the axes first."""
+        ndim = self.run.pool.model.ndim
+        if ndim > MAX_NDIM:  # where the loop would not seek other modes either
+            self.chosen = self._cheapest(math.inf)
+        elif (recipe := self._by_hubs) and recipe.cost() <= SPARSE:
+            route = self._tuned(True, math.inf)
+            cheap = route and route.calls(max(self.run.target, 0.01)) < CHEAP
+            self.chosen = route if cheap else None
+        return self.chosen is not None
+
+    def beat(self, archive: Archive) -> bool:
+        """Choose a route if it would cost less than going on with the Morph of all the axes."""
+        last, left = archive.rounds[-1], planning.variance_left(archive)
+        needed = last.forecast.draws_for(self.run.target / math.sqrt(planning.MARGIN))
+        one_mode = not peaks_found(archive) and not any(c.copies for c in last.q0.components)
+        self.chosen = None
+        if one_mode and needed > WORTH_AVOIDING:
+            self.chosen = self._cheapest(needed)
+        return self.chosen is not None and self.chosen.calls(self.run.target) < left * needed
+
+    def _cheapest(self, most: float) -> Route | None:
+        best, sparse = None, self._by_hubs is not None and self._by_hubs.cost() <= SPARSE
+        for by_hubs in (sparse, not sparse):
+            route = self._tuned(by_hubs, most)
+            if route and (calls := route.calls(self.run.target)) < most:
+                best, most = route, calls
+                if by_hubs and route.calls(max(self.run.target, 0.01)) < CHEAP:
+                    break
+        return best
+
+    def _tuned(self, by_hubs: bool, most: float) -> Route | None:
+        if by_hubs not in self.known:
+            self.known[by_hubs], pool = None, self.run.pool
+            recipe, most = self._by_hubs if by_hubs else self._annealed, min(most, pool.calls_left)
+            if recipe is not None and tuning.fewest_calls(recipe) < most:
+                with self._limited():
+                    self.known[by_hubs] = tuning.tuned(self.run, recipe, self._shuffled, most)
+        return self.known[by_hubs]
+
+    @cached_property
+    def _by_hubs(self) -> Recipe | None:
+        with self._limited():
+            with probing(self.run.pool, "graph", self.coordinates) as probes:
+                graph = Prober(probes.gradient, self._shuffled[0], self._widths).graph()
+            names = self.run.pool.model.parameter_names
+            if graph and (structure := Structure.of(graph, names)):
+                start = Regression.fit(self.draws.x, self.draws.weights, structure.hubs)
+                recipe = Recipe(self.coordinates, structure, start, Plan())
+                return None if copies.exist(self.run, recipe, self._shuffled) else recipe
+        return None
+
+    @cached_property
+    def _annealed(self) -> Recipe | None:
+        ndim = self.run.pool.model.ndim
+        size = int(np.clip(min(4 * ndim, MOST_FITTED / ndim), 200, 2_000))
+        with self._limited():
+            # From the other end, so that these are not the draws that it is tried on.
+            y = self.draws.equal(size + tuning.CONFIRMED, self._rng())[-size:]
+            with probing(self.run.pool, "ellipsoid", self.coordinates) as probes:
+                start = Ellipsoid.fit(y, probes.gradient(y))
+            recipe = Recipe(self.coordinates, Structure.none(ndim), start, Plan(newton_steps=0))
+            searched = MAX_NDIM < ndim <= validate.MAX_DENSE  # the loop has done so below that
+            return None if searched and copies.exist(self.run, recipe, self._shuffled) else recipe
+        return None
+
+    def _check(self) -> None:
+        with probing(self.run.pool, "check", self.coordinates) as probes:
+            wrong = probes.wrong_axis(self._shuffled[0], self._widths)
+        if wrong is not None:
+            axis, given, measured = wrong
+            model, y = self.run.pool.model, self._shuffled[:1]
+            given, measured = (self.coordinates.own_slope(y[0], axis, v) for v in (given, measured))
+            raise ModelError(
+                f"gradient_fn gives {given:.6g} for {model.parameter_names[axis]!r}, where finite "
+                f"differences give {measured:.6g}. It must be the gradient of the log prior plus "
+                "the log likelihood."
+            )
+
+    def _nearly_gaussian(self) -> bool:
+        rows = self.tested[self.tested.log_psi > -np.inf]
+        if self.draws.x.shape[1] > FEW_AXES or not len(rows):
+            return False
+        mean, covariance = moments(self.draws.x, self.draws.weights)
+        offsets = (y := self.coordinates.free(rows.points)) - mean
+        solved = np.linalg.solve(regularised(covariance, self.draws.size), offsets.T)
+        log_psi = rows.height + self.coordinates.log_jacobian(y) + (offsets.T * solved).sum(0) / 2
+        return bool(log_psi.var() < NEARLY_GAUSSIAN)
+
+    @cached_property
+    def _widths(self) -> Array:
+        """Each axis's deviation given all the others, as the size of the gradient implies."""
+        with probing(self.run.pool, "widths", self.coordinates) as probes:
+            slopes = probes.gradient(self._shuffled[:WIDTH_DRAWS])
+        return 1 / np.maximum(np.abs(slopes).mean(axis=0), 0.5 / np.ptp(self._shuffled, axis=0))
+
+    @cached_property
+    def _shuffled(self) -> Array:
+        return self.draws.equal(tuning.CONFIRMED, self._rng())
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.run.seed)
+
+    @contextmanager
+    def _limited(self) -> Iterator[None]:
+        pool = self.run.pool
+        with suppress(CutShort), pool.limited(SHARE * pool.calls_left, SHARE * pool.seconds_left):
+            yield

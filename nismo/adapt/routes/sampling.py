@@ -1,0 +1,109 @@
+"""Take a route: adapt a Morph to its hubs by the one loop, and draw whole points given them."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nismo.adapt import last_stage, planning, verdict
+from nismo.adapt.archive import Archive
+from nismo.adapt.forecast import Forecast
+from nismo.adapt.loop import adapt_within_limits
+from nismo.adapt.routes.tuning import Route
+from nismo.adapt.run import Run
+from nismo.adapt.start import start
+from nismo.adapt.undefined import Tolerance
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.core.progress import changed
+from nismo.gradients.models import Exact, Smooth
+from nismo.morph.layered import Layers
+from nismo.morph.symmetry import Symmetry
+from nismo.morph.training import Sample
+from nismo.parallel.pool import Pool
+from nismo.results.result import Check, NISMOResult
+
+PRIOR_DRAWS, MOST_PRIOR_VALUES = 1_000, 10_000_000
+
+
+class Seeds:
+    """Stands in for q0 where there are no hubs."""
+
+    ndim = 1
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        return rng.random((n, 1))
+
+    def log_prob(self, theta: Array) -> Array:
+        return np.zeros(len(theta))
+
+
+def by_route(
+    run: Run, route: Route, draws: Sample, whole: Archive
+) -> tuple[NISMOResult, dict[str, Check]]:
+    """The unchecked result, and the checks of the adaptation. The draws have no bounds."""
+    recipe, none = route.recipe, np.empty(0)
+    hubs, cost, archive = recipe.structure.hubs, recipe.cost(), None
+    run.begin(stage=2_000)
+    if len(hubs):
+        prior = run.from_prior(min(PRIOR_DRAWS, MOST_PRIOR_VALUES // run.pool.model.ndim))
+        prior = recipe.coordinates.free(prior)[:, hubs]
+        with run.pool.section(
+            f"hubs {route.name}", partial(Smooth, recipe, run.seed), cost
+        ) as pool:
+            inner = replace(_within(run, pool, cost), prior_draws=prior)
+            archive = start(inner, Sample(draws.x[:, hubs], draws.weights), None)
+            archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
+            archive = adapt_within_limits(inner, archive)
+            found, info = verdict.of_adaptation(inner, archive), verdict.described(inner, archive)
+        forecast = archive.rounds[-1].forecast
+    else:
+        found, info = verdict.of_search(run, whole), verdict.described(run, whole)
+        forecast = Forecast(np.nan, np.nan, 0, 0, none, none)
+    with run.pool.section(f"draws {route.name}", partial(Exact, recipe, run.seed), cost) as pool:
+        result = _drawn(_within(run, pool, cost), route, archive, route.joined(forecast))
+    assert isinstance(pool.model, Exact)
+    return _whole(replace(result, info={**info, **result.info}), pool.model, route), found
+
+
+def _within(run: Run, pool: Pool, cost: int) -> Run:
+    """A run on a section's pool, whose progress is in the user's calls."""
+    before = run.pool.total_calls - cost * pool.n_calls
+    report = changed(run.report, lambda now: now.counted(before, cost))
+    layers = Layers(pool.model.bounds, (), run.layers.expired)
+    return Run(pool, layers, run.target, run.seed, report, pool.max_calls)
+
+
+def _drawn(run: Run, route: Route, archive: Archive | None, forecast: Forecast) -> NISMOResult:
+    pool, model = run.pool, run.pool.model
+    assert isinstance(model, Exact)
+    run.begin(stage=3_000)
+    q0 = Seeds() if archive is None else last_stage.frozen(run, archive)
+    stored = validate.max_candidates(model.model.ndim)
+    most = planning.MOST_DRAWS // model.cost if pool.max_calls == math.inf else math.inf
+    with pool.tolerating(tolerance := Tolerance(model, archive)):
+        least = max(last_stage.LEAST_DRAWS, pool.n_calls)
+        result = last_stage.planned_draws(run, q0, forecast, least, min(most, stored))
+    return replace(result, info={"n_undefined": tolerance.count})
+
+
+def _whole(result: NISMOResult, model: Exact, route: Route) -> NISMOResult:
+    """The result for the user's model. Its Morph is of the hubs alone, and is not kept."""
+    assert result.nested is not None
+    names, structure, plan = model.model.parameter_names, route.recipe.structure, route.recipe.plan
+    dead, live = model.whole(result.nested.dead), model.whole(result.nested.live)
+    info = {
+        **result.info,
+        "hubs": [names[hub] for hub in structure.hubs],
+        "annealing_steps": plan.annealing.steps,
+        "calls_per_draw": model.cost,
+    }
+    return replace(
+        result,
+        parameter_names=names,
+        candidates=model.whole(result.candidates),
+        nested=replace(result.nested, dead=dead, live=live),
+        q0=None,
+        info=info,
+    )
