@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nismo.adapt import planning
+from nismo.adapt import bridge, planning
 from nismo.adapt.archive import Archive
 from nismo.adapt.forecast import Forecast
 from nismo.adapt.run import Run
@@ -22,6 +22,7 @@ from nismo.morph.training import split
 from nismo.nested.loop import Limits
 from nismo.nested.sampler import Sampler
 from nismo.nested.stopping import Criterion, RemainingFraction, Step, StoppingPolicy
+from nismo.results import checks
 from nismo.results.result import NISMOResult
 
 N_LIVE = 200
@@ -31,7 +32,7 @@ LEAST_SHARE = 0.1  # of the calls before it, which is cheap insurance against a 
 MOST_INSURANCE = 8_000
 POSTERIOR_DRAWS = 2_048  # a user who had no draws wants a posterior too
 OUT_OF_REACH = 0.1  # of the most draws that are allowed, when a hundred times them would not do
-HOPELESS = 100.0  # a variance of Psi / Z from which rejection cannot reach the posterior's bulk
+BEFORE_BRIDGE = 0.2  # of the calls and the time
 WALK_CALLS_PER_AXIS = 10_000  # about the least in which walks can make a pilot pass and a real one
 WALKED_OUT = StoppingPolicy([RemainingFraction(0.02)])  # a pass gains no precision after that
 
@@ -47,8 +48,10 @@ class _Never(Criterion):
 def sample_once(run: Run, archive: Archive) -> NISMOResult:
     """The unchecked result."""
     pool, last = run.pool, archive.rounds[-1]
+    if planning.needs_a_bridge(run, archive):
+        return _by_bridge(run, archive)
     can_walk = pool.calls_left > WALK_CALLS_PER_AXIS * last.q0.ndim
-    if last.forecast.variance > HOPELESS and can_walk and last.limit > 0:
+    if last.forecast.variance > planning.HOPELESS and can_walk and last.limit > 0:
         return _named(run, *_by_walks(run, _frozen_last(run, archive)))
     return by_draws(run, archive)
 
@@ -106,6 +109,20 @@ def _named(run: Run, result: NISMOResult, short: str) -> NISMOResult:
     elif not reason.startswith("max_"):
         reason = short or "planned_size"
     return replace(result, success=reason == "logzerr", termination_reason=reason)
+
+
+def _by_bridge(run: Run, archive: Archive) -> NISMOResult:
+    """A few draws of q0 give the result its points, and the bridge its log Z."""
+    assert archive.draws is not None
+    pool, q0, forecast = run.pool, _frozen_last(run, archive), archive.rounds[-1].forecast
+    with pool.limited(BEFORE_BRIDGE * pool.calls_left, BEFORE_BRIDGE * pool.seconds_left):
+        result = planned_draws(run, q0, forecast, POSTERIOR_DRAWS, 0)
+    with pool.tolerating(lambda rows: None):  # the draws of q0 have shown that NaNs are far out
+        found = bridge.estimate(run, archive.draws)
+    if found is None:
+        return result
+    result = replace(result, logz=found[0], logzerr=found[1])
+    return _named(run, checks.attach(result, {"bridge": checks.bridged()}), "unreachable_precision")
 
 
 def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:

@@ -11,6 +11,8 @@ from nismo.morph.refine import n_parameters
 
 MARGIN = 1.7  # on the last stage's size, since pilots more often miss large weights than meet them
 MOST_DRAWS = 2_000_000  # in the last stage, when the user sets no limit
+HOPELESS = 100.0  # a variance of Psi / Z from which rejection cannot reach the posterior's bulk
+MOST_MENDED = 80  # axes
 MOST_ROUNDS = 16
 LEAST_PILOT, LARGEST_PILOT = 256, 2_000
 SETTLING_ROUNDS = 4  # that are made whatever they cost
@@ -58,8 +60,22 @@ def is_unsettled(forecast: Forecast, target: float) -> bool:
     return doubtful > max(target / 2, 1e-3)
 
 
+def needs_a_bridge(run: Run, archive: Archive) -> bool:
+    """Whether q0 is far off, in so many dimensions that neither rounds nor walks would mend that."""
+    last = archive.rounds[-1]
+    if last.q0.ndim <= MOST_MENDED or archive.population or not archive.made_by("draws"):
+        return False
+    tested, drawn = (archive.made_by(source)[-1:] for source in ("draws", "pilot"))
+    # The user's draws may be what is far off, and rounds then follow the mass that they lack.
+    old = tested[0].points.log_posterior - last.q0.log_prob(tested[0].points.points)
+    misled = not drawn or np.median(drawn[0].points.log_psi) > np.median(old)
+    return last.forecast.variance > HOPELESS and not (misled or archive.made_by("peak"))
+
+
 def worth_improving(run: Run, archive: Archive) -> bool:
     """Whether a round would pay for itself, if there are calls and time for it."""
+    if needs_a_bridge(run, archive):
+        return False
     reachable = math.sqrt(
         archive.rounds[-1].forecast.variance / max(run.limit - run.pool.n_calls, 1)
     )

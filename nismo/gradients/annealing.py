@@ -2,8 +2,7 @@
 
 The normal's own dynamics is a rotation, which is done exactly, and the rest of the force is
 switched on by degrees. Rotations and kicks keep volume and friction keeps the momenta's law, so the
-weight needs only the kicks' work (Geffner & Domke 2021). No move is rejected, and no value is
-needed but the last.
+weight needs only the kicks' work (Geffner & Domke 2021), and no value but the last.
 """
 
 from collections.abc import Callable
@@ -13,15 +12,17 @@ import numpy as np
 
 from nismo.core.arrays import Array
 
-# Motion that lasts cancels skew, and fresh momenta are needed for all else.
-FRICTION = 0.4
-DIVERGED = 1e3  # nats of work, past which a path is left where it is with no weight
+# One whole turn with no friction cancels skew. All else needs more turns, and fresh momenta.
+FRICTION = 0.35
+# A step that errs by more nats than this is replaced by a reversal. The test is the same for the
+# step back, so the map still keeps volume; and a stiff place stops a path without losing it.
+LARGEST_ERROR = 0.5
 
 
 @dataclass(frozen=True)
 class Annealing:
     steps: int = 0
-    angle: float = 0.5  # of one step
+    turns: int = 1
 
     def run(
         self,
@@ -30,7 +31,7 @@ class Annealing:
         normal: Callable[[], Array],
         backward: bool = False,
     ) -> tuple[Array, Array]:
-        """The paths' ends and their work.
+        """The paths' ends and their work, for ``steps + 1`` gradients.
 
         The log weight is the log ratio of the two densities where a forward path ends, less its
         work; or where a backward path starts, plus its work.
@@ -38,23 +39,24 @@ class Annealing:
         x, work = start, np.zeros(len(start))
         if not self.steps:
             return x, work
-        cos, sin, kept = np.cos(self.angle), np.sin(self.angle), np.exp(-FRICTION * self.angle)
-        momentum, levels = normal(), _schedule(self.steps)[:: -1 if backward else 1]
-        for step, level in enumerate(levels):
-            if step:
-                x, momentum = cos * x + sin * momentum, cos * momentum - sin * x
-            if not level:
-                continue
-            kick = 0.5 * self.angle * level * (gradient(x) + x)
-            for half in range(2 if 0 < step < self.steps else 1):
-                if half:
-                    momentum = kept * momentum + np.sqrt(1 - kept**2) * normal()
-                work += np.einsum("ij,ij->i", kick, momentum + 0.5 * kick)
-                momentum = momentum + kick
-            if (lost := ~(np.abs(work) < DIVERGED)).any():
-                x[lost], momentum[lost], work[lost] = 0, 0, np.inf
+        angle = 2 * np.pi * self.turns / self.steps
+        cos, sin = np.cos(angle), np.sin(angle)
+        kept = np.exp(-FRICTION * (1 - 1 / self.turns) * angle)
+        levels = (np.arange(self.steps) + 0.5) / self.steps
+        momentum, force = normal(), gradient(x) + x
+        for kick in 0.5 * angle * levels[:: -1 if backward else 1]:
+            before = momentum + kick * force
+            moved, turned = cos * x + sin * before, cos * before - sin * x
+            after = turned + kick * (pull := gradient(moved) + moved)
+            taken = kick**2 * np.abs(_squares(pull) - _squares(force)) < 2 * LARGEST_ERROR
+            gained = _squares(before) - _squares(momentum) + _squares(after) - _squares(turned)
+            work += np.where(taken, gained / 2, 0)
+            moved[~taken], after[~taken], pull[~taken] = x[~taken], -momentum[~taken], force[~taken]
+            x, momentum, force = moved, after, pull
+            if kept < 1:
+                momentum = kept * momentum + np.sqrt(1 - kept**2) * normal()
         return x, work
 
 
-def _schedule(steps: int) -> Array:
-    return np.linspace(0, 1, steps + 1)
+def _squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)

@@ -13,6 +13,7 @@ from nismo.core.arrays import LOG_2PI, Array, moments, regularised
 from nismo.core.candidates import Candidates
 from nismo.gradients.annealing import Annealing
 from nismo.gradients.banded import Banded
+from nismo.gradients.bent import Bent
 from nismo.gradients.ellipsoid import Ellipsoid
 from nismo.gradients.shapes import Shapes
 from nismo.gradients.structure import Structure
@@ -65,7 +66,7 @@ class Law:
 class Recipe:
     """All but the model. With an ellipsoid for its ``start`` it has no hubs, and only anneals."""
 
-    coordinates: Unbounded
+    coordinates: Unbounded | Bent
     structure: Structure
     start: Regression | Ellipsoid
     plan: Plan
@@ -73,7 +74,7 @@ class Recipe:
     def cost(self, paths: int = 1) -> int:
         """The calls for one row's law, and for so many draws from it."""
         plan, probes = self.plan, self.structure.n_colours + 1
-        return plan.newton_steps * probes + plan.n_nodes + paths * max(plan.annealing.steps, 1)
+        return plan.newton_steps * probes + plan.n_nodes + paths * (plan.annealing.steps + 1)
 
 
 class Conditional:
@@ -113,9 +114,8 @@ class Conditional:
         start = _normal(streams, len(self.structure.coupled))
         end, work = self._annealed(law, y, start, streams, backward=False)
         y[:, self.structure.coupled] = law.coupled.outward(end)
-        y[work == np.inf] = np.nan
         found = self.evaluate(y)
-        return found.under(found.log_q0 + self._log_q(law, log_q, end) + np.nan_to_num(work))
+        return found.under(found.log_q0 + self._log_q(law, log_q, end) + work)
 
     def weigh(self, law: Law, y: Array, streams: Streams) -> Array:
         """The log weight of a path that ends at each of some points."""
@@ -145,7 +145,7 @@ class Conditional:
         def normal() -> Array:
             return _normal(streams, len(coupled))
 
-        return self.plan.annealing.run(unit.copy(), gradient, normal, backward)
+        return self.plan.annealing.run(unit, gradient, normal, backward)
 
     def _newton_step(self, centre: Array, widths: Array, spread: Array) -> Law:
         """A single's curvature is taken across its whole width, where it is seldom negative."""

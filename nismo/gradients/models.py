@@ -7,11 +7,12 @@ import numpy as np
 
 from nismo.core.arrays import Array
 from nismo.core.candidates import ATOM, Candidates, log_ratio
+from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Conditional, Recipe, Streams
 from nismo.gradients.unbounded import Unbounded
 from nismo.model.callable import CallableModel, no_prior
 
-SCALAR_BATCH = 16  # rows, which share the fixed cost of a step; a kill loses no more
+SCALAR_BATCH = 32  # rows, which share the fixed cost of a step; a kill loses no more
 MOST_VALUES = 2**20  # in a batch
 
 
@@ -41,7 +42,7 @@ class Derived(CallableModel):
 class Slopes(Derived):
     """The density of the unbounded coordinates, with its gradient for blobs."""
 
-    def __init__(self, coordinates: Unbounded, model: CallableModel) -> None:
+    def __init__(self, coordinates: Unbounded | Bent, model: CallableModel) -> None:
         super().__init__(model, model.parameter_names)
         self.coordinates = coordinates
 

@@ -15,6 +15,7 @@ from nismo.core.arrays import Array, open_unit
 CELLS = 48  # they leave a variance of about 7 / CELLS**4 for each axis
 LEAST_REACH = 4.5  # deviations, past which the tails are exponential
 LEAST_FALL = 0.5  # of the log density for each deviation, past the last node
+BENDS = 0.1, 3.0  # the least and the most curvature there
 STEEPEST = 200.0
 CHUNK = 1_024  # axes, whose tables stay in the cache
 
@@ -71,16 +72,27 @@ class Shapes:
 
     def _table(self, slopes: Array) -> tuple[Array, Array]:
         """The slope and the mass of each cell, one a row; the first and last have no end."""
+        rates = self._matrix @ slopes
+        for side, outer, past in self._outer:
+            # A spline runs wild past its nodes, so there it may only go on bending downwards.
+            fall = np.maximum(side * slopes[(side - 1) // 2], LEAST_FALL)
+            limits = (fall + bend * past for bend in BENDS)
+            rates[outer] = side * np.clip(side * rates[outer], *limits)
         # The offset keeps a flat cell's mass from being zero over zero.
-        rates = np.clip(self._matrix @ slopes, -STEEPEST, STEEPEST) + 1e-7
-        n_outer = int(self._edges[1:].searchsorted(self.nodes[0] + 1e-9))
-        rates[:n_outer] = np.maximum(rates[:n_outer], LEAST_FALL)
-        rates[-n_outer:] = np.minimum(rates[-n_outer:], -LEAST_FALL)
+        rates = np.clip(rates, -STEEPEST, STEEPEST) + 1e-7
         heights = np.zeros((CELLS + 3, slopes.shape[1]))
         inner = heights[1:-1]
         np.cumsum(rates[1:-1] * np.diff(self._edges)[1:-1, None], axis=0, out=inner[1:])
         np.exp(inner - inner.max(axis=0), out=inner)
         return rates, np.diff(heights, axis=0) / rates
+
+    @cached_property
+    def _outer(self) -> list[tuple[int, slice, Array]]:
+        """For each side: the sign of its slopes, its cells past the nodes, and how far past."""
+        count = int(self._edges[1:].searchsorted(self.nodes[0] + 1e-9))
+        ends = self._edges[1 : count + 1]
+        past = self.nodes[0] - (ends + np.append(ends[0], ends[:-1]))[:, None] / 2
+        return [(1, slice(count), past), (-1, slice(-count, None), past[::-1])]
 
     @cached_property
     def _edges(self) -> Array:

@@ -37,6 +37,10 @@ class Unbounded:
         y[:, one], y[:, both] = near, below - above
         return y
 
+    def straightened(self, y: Array) -> Array:
+        """These coordinates need no further map."""
+        return y
+
     def own(self, y: Array) -> Array:
         """The parameters of rows of coordinates."""
         x, (one, both), (low, high) = y.copy(), self._axes, self._ends

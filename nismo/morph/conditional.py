@@ -146,7 +146,11 @@ class Conditional:
             singles[:, 1:], pairs = 0, np.zeros((1, 1))
         if max(singles.max(), pairs.max() - 0.5) < self.threshold - 0.5 and not self.parents:
             return
-        shortlist = [t for t in self._shortlist(part, singles, pairs) if (part, t) not in self.keys]
+        shortlist = [
+            t
+            for t in self._shortlist(part, singles, pairs, screen.axes)
+            if (part, t) not in self.keys
+        ]
         if shortlist:
             candidates = rates[:, part, None] * evaluate_terms(self.v, np.array(shortlist))
             # Without a gate the mean and the scale are orthogonal, so one of them is enough.
@@ -162,7 +166,7 @@ class Conditional:
         """What is left of a gated law down its neck stays linear, so that it extrapolates."""
         return self.gated and part in (GATE, MEAN)
 
-    def _shortlist(self, part: int, singles: Array, pairs: Array) -> list[Term]:
+    def _shortlist(self, part: int, singles: Array, pairs: Array, offered: Array) -> list[Term]:
         """The screen's favourites, and everything about the axes that already bend this one."""
         terms = {line(j) for j in np.argsort(singles[:, 0])[-3:]}
         if self._linear(part):
@@ -172,7 +176,9 @@ class Conditional:
         if part in (MEAN, GATED_MEAN):
             top = np.argsort(pairs, axis=None)[-3:]
             terms |= {
-                tuple(atom(np.array(divmod(k, self.axis))).tolist()) for k in top if pairs.flat[k]
+                tuple(atom(offered[list(divmod(k, len(pairs)))]).tolist())
+                for k in top
+                if pairs.flat[k]
             }
             sizes = [(abs(v), t) for (p, t), v in self.coefficients().items() if p == part and t[0]]
             lines = {term[0] for _, term in sorted(sizes)[-2:] if term[1] == 0}

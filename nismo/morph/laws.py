@@ -41,9 +41,10 @@ def fit_conditional(
     used = np.flatnonzero(slopes)
     start = {(MEAN, CONSTANT): 0.0, (LOG_SCALE, CONSTANT): 0.5 * np.log(variance)}
     start |= {(MEAN, line(j)): slopes[j] for j in used.tolist()}
-    plain = Conditional(v, weights, axis, start)
     if screen is None:
-        return (linear := Fitted(plain.keyed(), 0.0)), linear
+        keyed = {(part, axis, *term): float(value) for (part, term), value in start.items()}
+        return (linear := Fitted(keyed, 0.0)), linear
+    plain = Conditional(v, weights, axis, start)
     if conventions is not None and conventions.has_neck(np.arange(axis)):
         plain.prune(MEAN, set())  # a group has few parents, and each costs time
     plain.grow(screen)

@@ -15,6 +15,7 @@ from nismo.morph.density import Density
 from nismo.morph.grouping import Dependence
 from nismo.morph.radial import Radial
 from nismo.morph.regression import fit_curved, fit_linear, linear_map
+from nismo.morph.screening import MOST_SCREENED
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample, split
 from nismo.morph.triangular import Triangular
@@ -105,7 +106,7 @@ class Layers:
         if not np.array_equal(z, y):
             order = ordering.axis_order(z, weights)[0]
         bent = fit_curved(z, weights, order, self.expired, logarithmic.natural())
-        yield from _over(logarithmic, bent, train, joint=True)
+        yield from _over(logarithmic, bent, train, joint=ndim <= 2 * MOST_SCREENED)
         if bent.is_hierarchy:
             return
         if train.size > 30 * ndim and (basis := ordering.oblique_basis(y, weights)) is not None:

@@ -9,11 +9,12 @@ from scipy import linalg
 from nismo.core.arrays import LEAST_VARIANCE, Array, moments, quantiles, regularised
 from nismo.morph.conventions import Conventions
 from nismo.morph.laws import fit_conditional
-from nismo.morph.screening import Screen
+from nismo.morph.screening import MOST_SCREENED, Screen, likely_parents
 from nismo.morph.triangular import CONSTANT, MEAN, Triangular
 
 EDGE = 0.01  # the share of the draws that are past a scale parameter's limit
 MOST_FORGIVEN, FORGIVEN_PER_AXIS = 0.02, 2.0  # nats for each draw, and for each axis
+DENSE = 100  # parents, with which one of very many axes stays linear
 LIMIT_CREDIT = 0.5  # nats that each of them may lose by it
 
 
@@ -44,8 +45,12 @@ def fit_curved(
     screen, conventions = Screen(v), None
     if natural is not None:
         conventions = Conventions(*natural[:, basis.argmax(axis=1)] * basis.max(axis=1))
+    parents = likely_parents(v, v - slopes @ v) if len(v) > MOST_SCREENED else None
     for i in range(len(v)):
         search = screen if i and not expired() else None
+        if search and parents:
+            used = np.flatnonzero(slopes[i])
+            search = screen.among(np.union1d(parents[i], used)) if len(used) < DENSE else None
         laws.append(fit_conditional(v, weights, i, slopes[i], variances[i], search, conventions))
     # Each group is forgiven much, but a true neck needs little forgiving in all.
     forgiven = sum(favoured.merit - as_group.merit for favoured, as_group in laws)

@@ -13,6 +13,7 @@ from nismo.core.storage import Record
 
 REACH = 8.0  # nonlinear atoms stop changing this many standard deviations out
 MAX_LOG_SCALE = 15.0
+STEP = 1e-6  # of the difference that gives an atom's slope
 MEAN, LOG_SCALE, GATE, GATED_MEAN = PARTS = range(4)  # of an axis's conditional law
 Term = tuple[int, int]  # two atoms
 CONSTANT: Term = (0, 0)
@@ -192,6 +193,32 @@ class Triangular(Record, tag="Triangular"):
             mean, log_scale = mean_and_log_scale(parts, self.gated[axes])
             v[axes] = solve @ (v[axes] * np.exp(log_scale) + mean)
         return v.T @ self._unmix
+
+    def pulled(self, y: Array, slopes: Array) -> Array:
+        """A log density's gradient by ``y``, as that of the residuals' log density by them.
+
+        It is for a map with no limits and no turn, and runs the stages of ``inverse`` backwards.
+        """
+        v, adjoint = self.basis @ y.T, self._unmix @ slopes.T
+        parts = np.pad(self.parts(v), ((0, len(PARTS) - len(self._matrices)), (0, 0), (0, 0)))
+        mean, log_scale = mean_and_log_scale(parts, self.gated)
+        by_mean, by_scale = chain_rule(parts, self.gated)
+        values = [evaluate_atoms(v, atoms) for atoms in self.terms.T]
+        rates = [
+            (evaluate_atoms(v + STEP, atoms) - own) / STEP * other
+            for atoms, own, other in zip(self.terms.T, values, values[::-1], strict=True)
+        ]
+        of_terms, count = np.zeros(values[0].shape), len(self._matrices)
+        for axes, known, solve in reversed(self._stages):
+            own = adjoint[axes] = solve.T @ adjoint[axes]
+            pulls = own * by_mean[:, axes] + (own * (v[axes] - mean[axes]) + 1) * by_scale[:, axes]
+            of_terms[: known.stop] += np.tensordot(
+                self._matrices[:, axes, : known.stop], pulls[:count], ((0, 1), (0, 1))
+            )
+            for atoms, rate in zip(self.terms.T, rates, strict=True):
+                read, term = np.unique(axis_of(atoms[known]), return_inverse=True)
+                adjoint[read] += np.eye(len(read))[:, term] @ (of_terms[known] * rate[known])
+        return (adjoint * np.exp(log_scale)).T
 
     @cached_property
     def _matrices(self) -> Array:

@@ -161,6 +161,14 @@ def searched(for_modes: bool, for_symmetries: bool) -> Check:
     return verdict(False, 1.0, finding, "Log Z may be far too low: allow more calls and time.")
 
 
+def bridged() -> Check:
+    finding = (
+        "No q0 came near enough to the posterior, so log Z is a bridge estimate. It lacks any mass "
+        "that the draws missed."
+    )
+    return verdict(False, 1.0, finding, "Give the model's gradient_fn, or many more draws.")
+
+
 def proper_prior(mass: PriorMass) -> Check:
     if mass.log_mass < np.inf:
         return Check(True, mass.log_mass, "The prior is normalised.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from nismo.adapt import planning
 from nismo.adapt.archive import Archive
+from nismo.adapt.forecast import BIAS_WEIGHT
 from nismo.adapt.peaks import MAX_NDIM, CutShort
 from nismo.adapt.routes import copies, tuning
 from nismo.adapt.routes.probes import probing
@@ -20,6 +21,7 @@ from nismo.core import validate
 from nismo.core.arrays import Array, moments, regularised
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
+from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Plan, Recipe, Regression
 from nismo.gradients.ellipsoid import Ellipsoid
 from nismo.gradients.graph import Prober
@@ -36,6 +38,8 @@ FEW_AXES, NEARLY_GAUSSIAN = (
 SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
 CHEAP = 150_000  # calls, under which it is then taken
 WORTH_AVOIDING = 30_000  # draws of the last stage
+FAR_OFF, WORTH_BENDING = 2.0, 0.6  # a variance, and the share of it that the map must leave
+MOST_BENT = 400  # axes
 MOST_FITTED = 2_000_000  # values of the gradient, for an ellipsoid
 
 
@@ -85,6 +89,7 @@ class Routes:
         """Choose a route if it would cost less than going on with the Morph of all the axes."""
         last, left = archive.rounds[-1], planning.variance_left(archive)
         needed = last.forecast.draws_for(self.run.target / math.sqrt(planning.MARGIN))
+        needed = math.inf if BIAS_WEIGHT * last.forecast.unreached > self.run.target else needed
         one_mode = not peaks_found(archive) and not any(c.copies for c in last.q0.components)
         self.chosen = None
         if one_mode and needed > WORTH_AVOIDING:
@@ -103,11 +108,14 @@ class Routes:
 
     def _tuned(self, by_hubs: bool, most: float) -> Route | None:
         if by_hubs not in self.known:
-            self.known[by_hubs], pool = None, self.run.pool
-            recipe, most = self._by_hubs if by_hubs else self._annealed, min(most, pool.calls_left)
-            if recipe is not None and tuning.fewest_calls(recipe) < most:
-                with self._limited():
-                    self.known[by_hubs] = tuning.tuned(self.run, recipe, self._shuffled, most)
+            self.known[by_hubs], most = None, min(most, self.run.pool.calls_left)
+            recipe = self._by_hubs
+            with self._limited():
+                if not by_hubs:
+                    self.known[False] = self._annealed(most)
+                elif recipe is not None and tuning.fewest_calls(recipe) < most:
+                    first = tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
+                    self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
         return self.known[by_hubs]
 
     @cached_property
@@ -122,19 +130,27 @@ class Routes:
                 return None if copies.exist(self.run, recipe, self._shuffled) else recipe
         return None
 
-    @cached_property
-    def _annealed(self) -> Recipe | None:
+    def _annealed(self, most: float) -> Route | None:
+        """From an ellipsoid; if that is far off, from one under a triangular map."""
+        first, ndim = self._from_ellipsoid(self.coordinates), self.run.pool.model.ndim
+        searched = MAX_NDIM < ndim <= validate.MAX_DENSE  # the loop has done so below that
+        if searched and copies.exist(self.run, first.recipe, self._shuffled):
+            return None
+        if first.variance > FAR_OFF and ndim <= MOST_BENT and self.draws.size > 60 + 2 * ndim:
+            bent = Bent.fit(self.coordinates, self.draws, self.run.layers.expired)
+            other = self._from_ellipsoid(bent)
+            first = other if other.variance < WORTH_BENDING * first.variance else first
+        return tuning.tuned(self.run, first, self._shuffled, most)
+
+    def _from_ellipsoid(self, coordinates: Unbounded | Bent) -> Route:
         ndim = self.run.pool.model.ndim
-        size = int(np.clip(min(4 * ndim, MOST_FITTED / ndim), 200, 2_000))
-        with self._limited():
-            # From the other end, so that these are not the draws that it is tried on.
-            y = self.draws.equal(size + tuning.CONFIRMED, self._rng())[-size:]
-            with probing(self.run.pool, "ellipsoid", self.coordinates) as probes:
-                start = Ellipsoid.fit(y, probes.gradient(y))
-            recipe = Recipe(self.coordinates, Structure.none(ndim), start, Plan(newton_steps=0))
-            searched = MAX_NDIM < ndim <= validate.MAX_DENSE  # the loop has done so below that
-            return None if searched and copies.exist(self.run, recipe, self._shuffled) else recipe
-        return None
+        size = int(np.clip(min(5 * ndim, MOST_FITTED / ndim), 200, 2_000))
+        # In another order, so that these are seldom the draws that it is tried on.
+        y = coordinates.straightened(self.draws.equal(size, self._rng(1)))
+        with probing(self.run.pool, type(coordinates).__name__, coordinates) as probes:
+            start = Ellipsoid.fit(y, probes.gradient(y))
+        recipe = Recipe(coordinates, Structure.none(ndim), start, Plan(newton_steps=0))
+        return tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
 
     def _check(self) -> None:
         with probing(self.run.pool, "check", self.coordinates) as probes:
@@ -170,8 +186,8 @@ class Routes:
     def _shuffled(self) -> Array:
         return self.draws.equal(tuning.CONFIRMED, self._rng())
 
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng(self.run.seed)
+    def _rng(self, stream: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.run.seed, 4_000 + stream])
 
     @contextmanager
     def _limited(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ import numpy as np
 from nismo.adapt.peaks import CutShort
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
+from nismo.gradients.bent import Bent
 from nismo.gradients.models import Slopes
 from nismo.gradients.unbounded import Unbounded
 from nismo.parallel.pool import Pool
@@ -58,6 +59,6 @@ class Probes:
 
 
 @contextmanager
-def probing(pool: Pool, name: str, coordinates: Unbounded) -> Iterator[Probes]:
+def probing(pool: Pool, name: str, coordinates: Unbounded | Bent) -> Iterator[Probes]:
     with pool.section(name, partial(Slopes, coordinates), 1) as section:
         yield Probes(section)

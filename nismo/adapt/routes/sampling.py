@@ -18,6 +18,7 @@ from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.progress import changed
 from nismo.gradients.models import Exact, Smooth
+from nismo.gradients.unbounded import Unbounded
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample
@@ -48,6 +49,7 @@ def by_route(
     run.begin(stage=2_000)
     if len(hubs):
         prior = run.from_prior(min(PRIOR_DRAWS, MOST_PRIOR_VALUES // run.pool.model.ndim))
+        assert isinstance(recipe.coordinates, Unbounded)
         prior = recipe.coordinates.free(prior)[:, hubs]
         with run.pool.section(
             f"hubs {route.name}", partial(Smooth, recipe, run.seed), cost

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,10 +21,12 @@ from nismo.gradients.structure import evaluations
 
 TRIED, CONFIRMED = 32, 128  # draws
 NODES = (0, 3, 4, 5, 7, 9, 13, 19, 27)
-MOST_NEWTON_STEPS, FIRST_STEPS = 4, 6
+MOST_NEWTON_STEPS, FIRST_STEPS = 4, 7
 WORTH_TRYING = 0.85  # the share of the cost that a change must be able to bring it under
+TRIAL_SHARE = 0.05  # of the most calls, for one trial
 HUB_VARIANCE = 0.01  # for each hub, about what a Morph leaves
 FEWEST_DRAWS = 750
+LARGEST_TAIL = 300.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,8 @@ class Route:
 
     @property
     def name(self) -> str:
-        return storage.digest((self.recipe.structure.hubs, repr(self.recipe.plan)))[:16]
+        recipe, kind = self.recipe, type(self.recipe.coordinates).__name__
+        return storage.digest((recipe.structure.hubs, repr(recipe.plan), kind))[:16]
 
     def joined(self, hubs: Forecast) -> Forecast:
         """The hubs' forecast, with the weight's own scatter."""
@@ -45,70 +49,73 @@ class Route:
         return replace(hubs, bulk_variance=bulk, tail_mass=masses[order], tail_ratio=ratios[order])
 
     def calls(self, target: float) -> float:
-        """About how many it takes to reach an error."""
-        n_hubs, none = len(self.recipe.structure.hubs), np.empty(0)
-        forecast = self.joined(Forecast(0, 0, 0, HUB_VARIANCE * n_hubs, none, none))
+        """About how many it takes to reach an error. Few draws cannot say how large a tail is."""
+        n_hubs = len(self.recipe.structure.hubs)
+        tail = np.minimum(self.tail, LARGEST_TAIL).sum() / self.n_tried
+        variance = (1 + HUB_VARIANCE * n_hubs) * math.exp(min(self.variance, 500)) - 1 + tail
         fixed = evaluations(n_hubs) if n_hubs else FEWEST_DRAWS
-        return self.recipe.cost() * (fixed + forecast.draws_for(target / math.sqrt(MARGIN)))
+        return self.recipe.cost() * (fixed + MARGIN * variance / target**2)
 
     def rank(self, target: float) -> float:
         """The log of the calls, which goes on rising where they are past counting."""
-        return math.log(self.calls(target)) + max(self.variance - 100, 0)
+        return math.log(self.calls(target)) + max(self.variance - 500, 0)
 
 
 def fewest_calls(recipe: Recipe) -> float:
     return Route(recipe, 0.0, np.empty(0), 1).calls(1.0)
 
 
-def tuned(run: Run, recipe: Recipe, draws: Array, most: float) -> Route:
+def tuned(run: Run, best: Route, draws: Array, most: float) -> Route:
     """Spend more on a draw for as long as that lowers the whole cost, and stays under ``most``."""
-    best = _measured(run, recipe, draws[:TRIED])
-    try:
-        for size in TRIED, CONFIRMED:
-            if size == CONFIRMED and best.calls(run.target) > most:
-                break
-            before, best = best, _measured(run, best.recipe, draws[:size], best)
-            if size == TRIED or best.rank(run.target) > before.rank(run.target) + math.log(2):
-                while (better := _improved(run, best, draws[:size], most)) is not best:
-                    best = better
-    except CutShort:
-        pass
+    with suppress(CutShort):
+        while (better := _improved(run, best, draws[:TRIED], most)) is not best:
+            best = better
+        if best.calls(run.target) < 2 * most:
+            # Rare failures need more draws to show, and may call for more.
+            hoped, best = best.rank(run.target), measured(run, best.recipe, draws)
+            while best.rank(run.target) > hoped + math.log(2):
+                if (better := _improved(run, best, draws, most)) is best:
+                    break
+                best = better
     return best
 
 
 def _improved(run: Run, route: Route, draws: Array, most: float) -> Route:
-    """The first change that lowers the cost, or else the route as it is."""
-    rank, options = route.rank(run.target), []
-    for plan, hoped_for in _changes(route.recipe):
-        hope = Route(replace(route.recipe, plan=plan), hoped_for * route.variance, np.empty(0), 1)
-        affordable = fewest_calls(hope.recipe) < min(most, MOST_DRAWS)
-        if affordable and hope.rank(run.target) < rank + math.log(WORTH_TRYING):
-            options.append(_measured(run, hope.recipe, draws))
-            if options[-1].variance < 0.6 * route.variance and options[-1].rank(run.target) < rank:
+    """The first change that plainly helps, or else the cheapest of them and the route as it is."""
+    best, most = route, min(most, MOST_DRAWS)
+    for plan, share in _changes(route.recipe):
+        hope = Route(replace(route.recipe, plan=plan), share * route.variance, np.empty(0), 1)
+        trial_cost = len(draws) * hope.recipe.cost(Trial.PATHS)
+        affordable = fewest_calls(hope.recipe) < most and trial_cost < TRIAL_SHARE * most
+        if affordable and hope.rank(run.target) < best.rank(run.target) + math.log(WORTH_TRYING):
+            tried = measured(run, hope.recipe, draws)
+            best = min(best, tried, key=lambda option: option.rank(run.target))
+            if best is tried and tried.variance < 0.6 * route.variance:
                 break
-    return min([route, *options], key=lambda option: option.rank(run.target))
+    return best
 
 
 def _changes(recipe: Recipe) -> Iterator[tuple[Plan, float]]:
     """Plans that spend more, each with the least share of the variance that it could leave."""
     plan, structure = recipe.plan, recipe.structure
     if len(structure.singles):
-        for n_nodes in NODES[NODES.index(plan.n_nodes) + 1 :][:2]:
+        for n_nodes in NODES[NODES.index(plan.n_nodes) + 1 :][:3]:
             yield replace(plan, n_nodes=n_nodes), 0.0
-    if 0 < plan.newton_steps < MOST_NEWTON_STEPS:
-        yield replace(plan, newton_steps=plan.newton_steps + 1), 0.1
     if len(structure.coupled):
-        steps, angle = plan.annealing.steps, plan.annealing.angle
-        yield replace(plan, annealing=Annealing(2 * steps or FIRST_STEPS, angle)), 0.3 * bool(steps)
-        if steps:
-            yield replace(plan, annealing=Annealing(2 * steps, angle / 2)), 0.2
+        steps, turns = plan.annealing.steps, plan.annealing.turns
+        if steps > FIRST_STEPS * turns:
+            yield replace(plan, annealing=Annealing(2 * steps, 2 * turns)), 0.3
+        # Steps that are far too long are all refused, and so are those of half the length.
+        for finer in (2 * steps or FIRST_STEPS) * 2 ** np.arange(5):
+            yield replace(plan, annealing=Annealing(int(finer), turns)), 0.2 * bool(steps)
+    if 0 < plan.newton_steps < MOST_NEWTON_STEPS:
+        yield replace(plan, newton_steps=plan.newton_steps + 1), 0.3
 
 
-def _measured(run: Run, recipe: Recipe, draws: Array, known: Route | None = None) -> Route:
+def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
     """A path back from a draw has the weight that a new draw would have if it ended there."""
-    if known is not None and known.n_tried == len(draws):
-        return known
     route = Route(recipe, 0.0, np.empty(0), len(draws))
+    draws = recipe.coordinates.straightened(draws)
     name, cost = f"{len(draws)} trials {route.name}", recipe.cost(Trial.PATHS)
     with run.pool.section(name, partial(Trial, recipe, run.seed), cost) as pool:
         if (found := pool.evaluate(draws)) is None or len(found) < len(draws):
@@ -119,5 +126,5 @@ def _measured(run: Run, recipe: Recipe, draws: Array, known: Route | None = None
     variance = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
     excess = weights[:, 0] - weights[:, 1:].max(axis=1)
     tail = excess[excess > math.log(TAIL) + variance + 2 * math.sqrt(variance)]
-    print(recipe.plan, len(draws), variance, tail)
+    print(*astuple(recipe.plan), len(draws), f"{variance:.3g}", tail.round(1), flush=True)
     return replace(route, variance=variance, tail=np.exp(np.minimum(tail, 50)))
