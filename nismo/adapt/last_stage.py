@@ -32,6 +32,8 @@ LEAST_SHARE = 0.1  # of the calls before it, which is cheap insurance against a 
 MOST_INSURANCE = 8_000
 POSTERIOR_DRAWS = 2_048  # a user who had no draws wants a posterior too
 OUT_OF_REACH = 0.1  # of the most draws that are allowed, when a hundred times them would not do
+MISSED_BY_CHAINS = 0.015  # the share of the posterior that a bridge may well lack
+BRIDGE_CALLS = 20_000  # under which none can be spared for one
 BEFORE_BRIDGE = 0.2  # of the calls and the time
 WALK_CALLS_PER_AXIS = 10_000  # about the least in which walks can make a pilot pass and a real one
 WALKED_OUT = StoppingPolicy([RemainingFraction(0.02)])  # a pass gains no precision after that
@@ -53,6 +55,10 @@ def sample_once(run: Run, archive: Archive) -> NISMOResult:
     can_walk = pool.calls_left > WALK_CALLS_PER_AXIS * last.q0.ndim
     if last.forecast.variance > planning.HOPELESS and can_walk and last.limit > 0:
         return _named(run, *_by_walks(run, _frozen_last(run, archive)))
+    reachable = math.sqrt(last.forecast.variance / max(pool.calls_left, 1))
+    rough = reachable > max(run.target, MISSED_BY_CHAINS) and pool.calls_left > BRIDGE_CALLS
+    if rough and planning.draws_look_sound(archive):
+        return _steadied(run, archive)
     return by_draws(run, archive)
 
 
@@ -123,6 +129,19 @@ def _by_bridge(run: Run, archive: Archive) -> NISMOResult:
         return result
     result = replace(result, logz=found[0], logzerr=found[1])
     return _named(run, checks.attach(result, {"bridge": checks.bridged()}), "unreachable_precision")
+
+
+def _steadied(run: Run, archive: Archive) -> NISMOResult:
+    """Under a limit on calls a bridge may be the more precise. The error bar does not trust it."""
+    assert archive.draws is not None
+    with run.pool.limited(0.7 * run.pool.calls_left, 0.7 * run.pool.seconds_left):
+        result = by_draws(run, archive)
+    with run.pool.tolerating(lambda rows: None):
+        logz, error = bridge.estimate(run, archive.draws) or (result.logz, math.inf)
+    if not abs(logz - result.logz) < 2.5 * result.logzerr < math.inf:
+        return result
+    share = 1 / (1 + (error**2 + MISSED_BY_CHAINS**2) / result.logzerr**2)
+    return replace(result, logz=result.logz + share * (logz - result.logz))
 
 
 def _by_walks(run: Run, q0: MorphProposal) -> tuple[NISMOResult, str]:

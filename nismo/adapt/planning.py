@@ -12,7 +12,7 @@ from nismo.morph.refine import n_parameters
 MARGIN = 1.7  # on the last stage's size, since pilots more often miss large weights than meet them
 MOST_DRAWS = 2_000_000  # in the last stage, when the user sets no limit
 HOPELESS = 100.0  # a variance of Psi / Z from which rejection cannot reach the posterior's bulk
-MOST_MENDED = 80  # axes
+MOST_MENDED, MOST_WALKED = 95, 50  # axes, past which a fit cannot be refined, and walks are slow
 MOST_ROUNDS = 16
 LEAST_PILOT, LARGEST_PILOT = 256, 2_000
 SETTLING_ROUNDS = 4  # that are made whatever they cost
@@ -61,15 +61,20 @@ def is_unsettled(forecast: Forecast, target: float) -> bool:
 
 
 def needs_a_bridge(run: Run, archive: Archive) -> bool:
-    """Whether q0 is far off, in so many dimensions that neither rounds nor walks would mend that."""
+    """Whether q0 is far off, on so many axes that neither rounds nor walks would mend that."""
     last = archive.rounds[-1]
-    if last.q0.ndim <= MOST_MENDED or archive.population or not archive.made_by("draws"):
+    stuck = last.q0.ndim > (MOST_WALKED if has_stalled(archive, 1) else MOST_MENDED)
+    return stuck and last.forecast.variance > HOPELESS and draws_look_sound(archive)
+
+
+def draws_look_sound(archive: Archive) -> bool:
+    """Whether there are draws of the user's, and no sign that the posterior lies elsewhere."""
+    tested, drawn = archive.made_by("draws"), archive.made_by("pilot")
+    if archive.population or archive.made_by("peak") or not (tested and drawn):
         return False
-    tested, drawn = (archive.made_by(source)[-1:] for source in ("draws", "pilot"))
-    # The user's draws may be what is far off, and rounds then follow the mass that they lack.
-    old = tested[0].points.log_posterior - last.q0.log_prob(tested[0].points.points)
-    misled = not drawn or np.median(drawn[0].points.log_psi) > np.median(old)
-    return last.forecast.variance > HOPELESS and not (misled or archive.made_by("peak"))
+    old, new, fit = tested[0].points, drawn[-1].points, drawn[-1].density
+    assert fit is not None
+    return bool(np.median(old.log_posterior - fit.log_prob(old.points)) > np.median(new.log_psi))
 
 
 def worth_improving(run: Run, archive: Archive) -> bool:

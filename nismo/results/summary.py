@@ -21,6 +21,12 @@ def findings(info: Mapping[str, Any]) -> Iterator[str]:
         more = [f"and {len(phrases) - 3} more"] * (len(phrases) > 4)
         listed = printable("; ".join([*phrases[: 3 if more else 4], *more]))
         yield f"Symmetries make {count} copies of each point, and all are counted: {listed}."
+    if hubs := info.get("hubs"):
+        named = printable(", ".join(hubs[:6])) + ", ..." * (len(hubs) > 6)
+        count = f"{len(hubs)} hub" + "s" * (len(hubs) > 1)
+        yield f"The other parameters were drawn given {count}: {named}."
+    if steps := info.get("annealing_steps"):
+        yield f"Each draw was annealed in {steps:,} steps."
     if n_undefined := info.get("n_undefined"):
         yield f"{n_undefined:,} probes far from the posterior gave NaN, and counted as zero."
 

@@ -36,7 +36,8 @@ FEW_AXES, NEARLY_GAUSSIAN = (
     0.5,
 )  # a variance of log Psi, which a Morph of all the axes soon removes
 SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
-CHEAP = 150_000  # calls, under which it is then taken
+CHEAP, USUAL_TARGET = 150_000, 0.01  # calls for an error, under which no other route is sought
+DENSE_AND_POOR = 10.0  # a variance that is not worth mending when each draw costs much
 WORTH_AVOIDING = 30_000  # draws of the last stage
 FAR_OFF, WORTH_BENDING = 2.0, 0.6  # a variance, and the share of it that the map must leave
 MOST_BENT = 400  # axes
@@ -81,8 +82,7 @@ class Routes:
             self.chosen = self._cheapest(math.inf)
         elif (recipe := self._by_hubs) and recipe.cost() <= SPARSE:
             route = self._tuned(True, math.inf)
-            cheap = route and route.calls(max(self.run.target, 0.01)) < CHEAP
-            self.chosen = route if cheap else None
+            self.chosen = route if self._is_cheap(route) else None
         return self.chosen is not None
 
     def beat(self, archive: Archive) -> bool:
@@ -97,14 +97,17 @@ class Routes:
         return self.chosen is not None and self.chosen.calls(self.run.target) < left * needed
 
     def _cheapest(self, most: float) -> Route | None:
-        best, sparse = None, self._by_hubs is not None and self._by_hubs.cost() <= SPARSE
-        for by_hubs in (sparse, not sparse):
+        best = None
+        for by_hubs in (True, False):
             route = self._tuned(by_hubs, most)
             if route and (calls := route.calls(self.run.target)) < most:
                 best, most = route, calls
-                if by_hubs and route.calls(max(self.run.target, 0.01)) < CHEAP:
+                if self._is_cheap(route):
                     break
         return best
+
+    def _is_cheap(self, route: Route | None) -> bool:
+        return route is not None and route.calls(max(self.run.target, USUAL_TARGET)) < CHEAP
 
     def _tuned(self, by_hubs: bool, most: float) -> Route | None:
         if by_hubs not in self.known:
@@ -115,7 +118,8 @@ class Routes:
                     self.known[False] = self._annealed(most)
                 elif recipe is not None and tuning.fewest_calls(recipe) < most:
                     first = tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
-                    self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
+                    if recipe.cost() <= SPARSE or first.variance < DENSE_AND_POOR:
+                        self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
         return self.known[by_hubs]
 
     @cached_property

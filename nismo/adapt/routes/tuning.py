@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -126,5 +126,4 @@ def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
     variance = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
     excess = weights[:, 0] - weights[:, 1:].max(axis=1)
     tail = excess[excess > math.log(TAIL) + variance + 2 * math.sqrt(variance)]
-    print(*astuple(recipe.plan), len(draws), f"{variance:.3g}", tail.round(1), flush=True)
     return replace(route, variance=variance, tail=np.exp(np.minimum(tail, 50)))

@@ -1,0 +1,182 @@
+"""`evidence` with a gradient: groups given their hubs, and annealing."""
+
+import hierarchies
+import numpy as np
+import pytest
+from cases import Case, log_normal, rotation
+
+import nismo
+
+NECK = hierarchies.normal_field(np.eye(30), signal=0.3)
+CASES = {
+    "a neck": NECK,
+    "skewed groups": hierarchies.counts(400),
+    "pairs": hierarchies.normal_field(np.kron(np.eye(40), [[2, 1], [1, 2]])),
+    "a chain": hierarchies.chain(350),
+}
+
+
+def counted(case):
+    """The case, and the rows that its gradient and its density were called on."""
+    model, seen = case.model, set()
+
+    def noting(function):
+        return lambda x: (seen.update(map(bytes, x)), function(x))[1]
+
+    functions = {
+        name: noting(getattr(model, name)) for name in ("gradient_fn", "log_likelihood_fn")
+    }
+    return case.but(**functions), seen
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_groups_are_drawn_given_their_hubs(name):
+    case, seen = counted(CASES[name])
+    case.check(result := nismo.evidence(case.model, draws := case.draws(), rng=0))
+    assert result.info["hubs"] == ("tau",)
+    assert len(seen) <= result.n_likelihood_calls < 30_000
+    assert "given 1 hub" in result.summary()
+    mean = result.posterior_weights @ result.all_points
+    assert np.abs((mean - draws.mean(axis=0)) / draws.std(axis=0)).max() < 0.25
+    rows = result.candidates[:50]
+    np.testing.assert_allclose(case.model.evaluate(rows.points, rows.log_q0).log_psi, rows.log_psi)
+
+
+def test_a_neck_that_the_draws_missed():
+    draws = NECK.draws(4_000)
+    NECK.check(
+        nismo.evidence(NECK.model, draws[draws[:, 0] > np.quantile(draws[:, 0], 0.3)], rng=0)
+    )
+
+
+@pytest.mark.parametrize(("ndim", "shape", "error"), [(24, 1.5, 0.015), (260, 20.0, 0.05)])
+def test_a_dense_model_is_annealed(ndim, shape, error):
+    case = hierarchies.skewed(ndim, rotation(ndim) @ np.diag(np.geomspace(0.3, 3, ndim)), shape)
+    result = nismo.evidence(case.model, case.draws(), logzerr=error, rng=0)
+    case.check(result, error)
+    assert result.info["annealing_steps"]
+
+
+def test_copies_of_the_hubs_are_counted():
+    """One loading times a score for each row: both may change sign together."""
+    y = np.random.default_rng(0).normal(0, 3, 30)
+
+    def log_density(x):
+        scores = log_normal(x[:, 1:]) + log_normal(y, x[:, :1] * x[:, 1:])
+        return log_normal(x[:, 0], 0, 3) + scores.sum(axis=1)
+
+    def gradient(x):
+        miss = y - x[:, :1] * x[:, 1:]
+        return np.column_stack([(miss * x[:, 1:]).sum(1) - x[:, 0] / 9, miss * x[:, :1] - x[:, 1:]])
+
+    grid = np.linspace(0.005, 12, 1_200)
+    masses = np.exp(log_normal(grid, 0, 3) + log_normal(y, 0, np.hypot(1, grid[:, None])).sum(1))
+
+    def sampler(n, rng):
+        a = rng.choice(grid, (n, 1), p=masses / masses.sum()) + rng.uniform(-0.005, 0.005, (n, 1))
+        return np.hstack([a, rng.normal(a * y / (1 + a**2), (1 + a**2) ** -0.5)])
+
+    model = nismo.CallableModel.from_log_density(log_density, 31, gradient_fn=gradient)
+    case = Case(model, sampler, np.log(2 * masses.sum() * (grid[1] - grid[0])))
+    case.check(result := nismo.evidence(model, case.draws(), logzerr=0.03, rng=0), 0.03)
+    assert 0.3 < np.mean(result.samples[:, 0] > 0) < 0.7
+
+
+@pytest.mark.parametrize("axis", [0, 17, 400])
+def test_a_wrong_gradient_is_named(axis):
+    case = CASES["skewed groups"]
+    wrong = case.but(
+        gradient_fn=lambda x: case.model.gradient_fn(x) + 3.0 * (np.arange(401) == axis)
+    )
+    with pytest.raises(nismo.ModelError, match="finite differences") as error:
+        nismo.evidence(wrong.model, case.draws(), rng=0)
+    assert repr(case.model.parameter_names[axis]) in str(error.value)
+
+
+def test_single_precision_passes_for_right():
+    def rounded(function):
+        return lambda x: function(x).astype("f4")
+
+    names = "gradient_fn", "log_likelihood_fn"
+    case = NECK.but(**{name: rounded(getattr(NECK.model, name)) for name in names})
+    with np.errstate(over="ignore"):
+        case.check(result := nismo.evidence(case.model, case.draws(), rng=0))
+    assert result.info["hubs"]
+
+
+@pytest.mark.filterwarnings("ignore::nismo.NISMOWarning")
+@pytest.mark.parametrize("limit", [100, 700, 3_000, 9_000])
+def test_a_limit_on_calls_holds(limit):
+    case, seen = counted(NECK)
+    result = nismo.evidence(
+        case.model, case.draws(), logzerr=1e-6, max_likelihood_calls=limit, rng=0
+    )
+    assert len(seen) <= result.n_likelihood_calls <= limit
+    assert abs(case.sigma(result)) < 4 or not result.reliable
+
+
+def test_workers_a_checkpoint_and_a_saved_result(tmp_path):
+    case, seen = counted(NECK)
+    draws, path = case.draws(), tmp_path / "run"
+    whole = nismo.evidence(case.model, draws, rng=0)
+    assert nismo.evidence(NECK.model, draws, rng=0, n_workers=2).logz == pytest.approx(whole.logz)
+
+    def interrupt(update):
+        if update.stage == "sampling":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        nismo.evidence(case.model, draws, rng=0, checkpoint=path, progress=interrupt)
+    for most in whole.candidates.n_calls.sum(), 15:
+        seen.clear()
+        again = nismo.evidence(case.model, draws, rng=0, checkpoint=path)
+        assert (again.logz, again.n_likelihood_calls) == (whole.logz, whole.n_likelihood_calls)
+        assert len(seen) < most
+    again.save(tmp_path / "result")
+    np.testing.assert_array_equal(nismo.load(tmp_path / "result").samples, whole.samples)
+
+
+def test_blobs_come_back_with_their_points():
+    case = NECK.but(log_likelihood_fn=lambda x: (NECK.model.log_likelihood_fn(x), {"z": x[:, 3]}))
+    result = nismo.evidence(case.model, case.draws(), rng=0)
+    rows = result.resample_indices(0)
+    np.testing.assert_array_equal(result.blobs["z"][rows], result.all_points[rows, 3])
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+def test_progress_announces_the_last_stage(gradient):
+    case, updates = NECK if gradient else NECK.but(gradient_fn=None), []
+    result = nismo.evidence(case.model, case.draws(), logzerr=0.03, rng=0, progress=updates.append)
+    (plan,) = (update for update in updates if update.stage == "plan")
+    assert plan.n_likelihood_calls == result.info["calls_before_freeze"]
+    assert plan.expected_calls == pytest.approx(result.candidates.n_calls.sum(), rel=0.15)
+    assert plan.expected_seconds > 0
+    assert updates[-1].n_likelihood_calls == result.n_likelihood_calls
+
+
+def test_the_limits_on_dimensions():
+    with pytest.raises(nismo.InputError, match="50,000"):
+        nismo.CallableModel.from_log_density(np.sum, 50_001)
+    with pytest.raises(nismo.InputError, match="gradient_fn"):
+        nismo.evidence(nismo.CallableModel.from_log_density(np.sum, 2_001), np.zeros((9, 2_001)))
+
+
+def test_without_a_gradient_a_far_q0_gives_a_bridge_estimate():
+    case = hierarchies.skewed(100, rotation(100), shape=2.0).but(gradient_fn=None)
+    with pytest.warns(nismo.NISMOWarning):
+        result = nismo.evidence(case.model, case.draws(), rng=0)
+    assert not result.checks["bridge"]
+    assert abs(case.sigma(result)) < 4
+    assert result.logzerr < 0.15
+    assert result.n_likelihood_calls < 40_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_error_bar_holds(name):
+    case = CASES[name]
+    runs = [nismo.evidence(case.model, case.draws(seed=seed), rng=seed) for seed in range(20)]
+    sigmas = np.array([case.sigma(result) for result in runs])
+    assert all(result.reliable for result in runs)
+    assert abs(sigmas.mean()) < 0.7
+    assert np.mean(np.abs(sigmas) < 2) >= 0.85
