@@ -17,7 +17,8 @@ class Case:
     model: Callable  # of the words
     target: float
     reference: Callable | None = None  # gives log Z and its error
-    n_draws: int = 4_000
+    n_draws: int = 2_000
+    in_pymc: bool = True
 
 
 class NumPyro:
@@ -127,7 +128,7 @@ def poisson_groups(size):
 
         return by_hubs(log_density, [0.3, 0.5, -0.35])
 
-    return Case(f"poisson-{size}", model, 0.01, reference, 4_000 if size < 10_000 else 1_000)
+    return Case(f"poisson-{size}", model, 0.01, reference, 2_000 if size < 10_000 else 1_000)
 
 
 def volatility(centred, size=1_000):

@@ -14,6 +14,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import accuracy
 import from_prior
+import gradients
 import hidden
 import interfaces
 import necks
@@ -32,6 +33,9 @@ SECTIONS = {
     "hidden-draws": hidden.from_draws,
     "hidden-prior": hidden.from_prior,
     "planets": hidden.planets,
+    "stan": gradients.stan,
+    "stan-without": gradients.stan_without,
+    "latent": gradients.models,
     "unseen": accuracy.unseen,
     "large": interfaces.large,
     "prior-peers": from_prior.against_peers,

@@ -49,7 +49,7 @@ def test_a_neck_that_the_draws_missed():
     )
 
 
-@pytest.mark.parametrize(("ndim", "shape", "error"), [(24, 1.5, 0.015), (260, 20.0, 0.05)])
+@pytest.mark.parametrize(("ndim", "shape", "error"), [(70, 4.0, 0.03), (260, 20.0, 0.05)])
 def test_a_dense_model_is_annealed(ndim, shape, error):
     case = hierarchies.skewed(ndim, rotation(ndim) @ np.diag(np.geomspace(0.3, 3, ndim)), shape)
     result = nismo.evidence(case.model, case.draws(), logzerr=error, rng=0)

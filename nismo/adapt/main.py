@@ -105,7 +105,7 @@ def _adapt_and_sample(
         archive = adapt_within_limits(run, archive, enough, draws is not None)
         enough(archive)
     if routes and routes.chosen:
-        result, found = by_route(run, routes.chosen, routes.draws, archive)
+        result, found = by_route(run, routes, archive)
     else:
         found = verdict.of_adaptation(run, archive)
         with pool.tolerating(tolerance := Tolerance(model, archive, archive.n_undefined)):

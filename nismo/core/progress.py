@@ -27,14 +27,10 @@ class Progress:
     expected_calls: int | None = None
     expected_seconds: float | None = None
 
-    def counted(self, before: int, cost: int) -> "Progress":
-        """The same if each call stands for several, and so many were made before."""
-        calls, expected = self.n_likelihood_calls, self.expected_calls
-        return replace(
-            self,
-            n_likelihood_calls=before + cost * calls,
-            expected_calls=expected and cost * expected,
-        )
+    def counted(self, total: int, cost: int) -> "Progress":
+        """The same in the user's calls, of which each of these stands for several."""
+        expected = self.expected_calls and cost * self.expected_calls
+        return replace(self, n_likelihood_calls=total, expected_calls=expected)
 
 
 ProgressOption = bool | Callable[[Progress], object] | None

@@ -12,8 +12,8 @@ from nismo.gradients.conditional import Conditional, Recipe, Streams
 from nismo.gradients.unbounded import Unbounded
 from nismo.model.callable import CallableModel, no_prior
 
-SCALAR_BATCH = 32  # rows, which share the fixed cost of a step; a kill loses no more
-MOST_VALUES = 2**20  # in a batch
+SCALAR_BATCH = 64  # rows, which share the fixed cost of a step; a kill loses no more
+MOST_VALUES, FEWEST_ROWS = 2**19, 16  # in a batch
 
 
 class Derived(CallableModel):
@@ -21,7 +21,7 @@ class Derived(CallableModel):
 
     def __init__(self, model: CallableModel, names: Sequence[str], width: int = 1) -> None:
         most = model.batch_size if model.vectorized else SCALAR_BATCH
-        size = np.clip(MOST_VALUES // (width * model.ndim), min(SCALAR_BATCH, most), most)
+        size = np.clip(MOST_VALUES // (width * model.ndim), min(FEWEST_ROWS, most), most)
         super().__init__(None, names, no_prior, no_prior, batch_size=int(size))
         self.model = model
 

@@ -91,15 +91,20 @@ class Pool:
         self.runner: Local | Remote | Borrowed = (
             Local(model) if self.serial else Remote(model, executor, n_workers)
         )
-        self.sections: dict[str, int] = {}  # the calls of each
+        self.sections: dict[str, int] = {}  # the calls of each that has been closed
+        self.open: list[Pool] = []
+        self.whole: Pool | None = None  # that this is a section of
+        self.cost = 1  # in its calls
 
     @property
     def total_calls(self) -> int:
-        return self.n_calls + sum(self.sections.values())
+        running = sum(part.cost * part.n_calls for part in self.open)
+        return self.n_calls + sum(self.sections.values()) + running
 
     @property
     def calls_left(self) -> float:
-        return self.max_calls - self.total_calls
+        shared = float(np.floor(self.whole.calls_left / self.cost)) if self.whole else math.inf
+        return min(self.max_calls - self.total_calls, shared)
 
     @property
     def out_of_time(self) -> bool:
@@ -129,8 +134,10 @@ class Pool:
         self.journal.commit()
         part = Pool(derive(self.model), self.journal.section(name))
         part.prepaid, part.n_calls = part.journal.points, part.journal.n_points
-        self.sections[name] = cost * part.n_calls
-        part.max_calls = part.n_calls + float(np.floor(max(self.calls_left, 0) / cost))
+        part.whole, part.cost = self, cost
+        self.sections.pop(name, 0)
+        self.open.append(part)
+        part.max_calls = part.n_calls + max(part.calls_left, 0)
         part.deadline, part.numbers = self.deadline, self.numbers
         part.seconds_per_call = self.seconds_per_call and cost * self.seconds_per_call
         if isinstance(self.runner, Remote):
@@ -140,7 +147,7 @@ class Pool:
             yield part
         finally:
             self.seconds_per_call = part.seconds_per_call and part.seconds_per_call / cost
-            self.sections[name] = cost * part.n_calls
+            self.sections[name] = cost * self.open.pop().n_calls
             self.journal.put("sections", self.sections)
 
     @contextmanager
@@ -248,7 +255,7 @@ class Pool:
             seconds = (self.seconds_per_call or math.inf) * task.cost
             longest = batch * max(LONGEST_JOB // (batch * seconds), 1)
             if self.deadline < math.inf:
-                longest = min(longest, max(4 * LONGEST_JOB / seconds, FEWEST_BATCHED))
+                longest = min(longest, max(4 * LONGEST_JOB / seconds, FEWEST_BATCHED / self.cost))
             return math.ceil(min(max(share, SHORTEST_JOB / seconds), longest))
         # Walks in one job share the cost of each step; single calls are better spread thin.
         share = task.size / (self.n_workers * (1 if self.serial or task.cost > 1 else 2))

@@ -38,6 +38,8 @@ FEW_AXES, NEARLY_GAUSSIAN = (
 SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
 CHEAP, USUAL_TARGET = 150_000, 0.01  # calls for an error, under which no other route is sought
 DENSE_AND_POOR = 10.0  # a variance that is not worth mending when each draw costs much
+POOR = 1.0  # a variance of the hubs' own Psi / Z, from which annealing may do better
+LEAST_LEFT = 0.5  # of their calls, by one more round and what it costs
 WORTH_AVOIDING = 30_000  # draws of the last stage
 FAR_OFF, WORTH_BENDING = 2.0, 0.6  # a variance, and the share of it that the map must leave
 MOST_BENT = 400  # axes
@@ -85,20 +87,28 @@ class Routes:
             self.chosen = route if self._is_cheap(route) else None
         return self.chosen is not None
 
-    def beat(self, archive: Archive) -> bool:
-        """Choose a route if it would cost less than going on with the Morph of all the axes."""
-        last, left = archive.rounds[-1], planning.variance_left(archive)
-        needed = last.forecast.draws_for(self.run.target / math.sqrt(planning.MARGIN))
-        needed = math.inf if BIAS_WEIGHT * last.forecast.unreached > self.run.target else needed
-        one_mode = not peaks_found(archive) and not any(c.copies for c in last.q0.components)
-        self.chosen = None
-        if one_mode and needed > WORTH_AVOIDING:
-            self.chosen = self._cheapest(needed)
-        return self.chosen is not None and self.chosen.calls(self.run.target) < left * needed
+    def beat(self, archive: Archive, by_hubs: Route | None = None) -> bool:
+        """Choose a route if it would cost less than going on with the archive's Morph.
 
-    def _cheapest(self, most: float) -> Route | None:
+        That is of all the axes, or of the hubs of a route.
+        """
+        last, target = archive.rounds[-1], self.run.target
+        forecast = by_hubs.joined(last.forecast) if by_hubs else last.forecast
+        needed = forecast.draws_for(target / math.sqrt(planning.MARGIN))
+        needed *= by_hubs.recipe.cost() if by_hubs else 1
+        needed = math.inf if BIAS_WEIGHT * forecast.unreached > target else needed
+        poor = last.forecast.variance > POOR or needed == math.inf
+        one_mode = not peaks_found(archive) and not any(c.copies for c in last.q0.components)
+        cheaper = None
+        if one_mode and needed > WORTH_AVOIDING and (poor or not by_hubs):
+            cheaper = self._cheapest(needed, (False,) if by_hubs else (True, False))
+        self.chosen = cheaper or by_hubs
+        hoped_for = needed * max(planning.variance_left(archive), LEAST_LEFT)
+        return cheaper is not None and (bool(by_hubs) or cheaper.calls(target) < hoped_for)
+
+    def _cheapest(self, most: float, kinds: tuple[bool, ...] = (True, False)) -> Route | None:
         best = None
-        for by_hubs in (True, False):
+        for by_hubs in kinds:
             route = self._tuned(by_hubs, most)
             if route and (calls := route.calls(self.run.target)) < most:
                 best, most = route, calls
@@ -137,8 +147,9 @@ class Routes:
     def _annealed(self, most: float) -> Route | None:
         """From an ellipsoid; if that is far off, from one under a triangular map."""
         first, ndim = self._from_ellipsoid(self.coordinates), self.run.pool.model.ndim
-        searched = MAX_NDIM < ndim <= validate.MAX_DENSE  # the loop has done so below that
-        if searched and copies.exist(self.run, first.recipe, self._shuffled):
+        # The loop has sought symmetries among fewer axes.
+        sought = MAX_NDIM < ndim <= validate.MAX_DENSE and self._by_hubs is None
+        if sought and copies.exist(self.run, first.recipe, self._shuffled):
             return None
         if first.variance > FAR_OFF and ndim <= MOST_BENT and self.draws.size > 60 + 2 * ndim:
             bent = Bent.fit(self.coordinates, self.draws, self.run.layers.expired)

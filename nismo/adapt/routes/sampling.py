@@ -10,6 +10,7 @@ from nismo.adapt import last_stage, planning, verdict
 from nismo.adapt.archive import Archive
 from nismo.adapt.forecast import Forecast
 from nismo.adapt.loop import adapt_within_limits
+from nismo.adapt.routes.choice import Routes
 from nismo.adapt.routes.tuning import Route
 from nismo.adapt.run import Run
 from nismo.adapt.start import start
@@ -18,7 +19,6 @@ from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.progress import changed
 from nismo.gradients.models import Exact, Smooth
-from nismo.gradients.unbounded import Unbounded
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample
@@ -40,44 +40,46 @@ class Seeds:
         return np.zeros(len(theta))
 
 
-def by_route(
-    run: Run, route: Route, draws: Sample, whole: Archive
-) -> tuple[NISMOResult, dict[str, Check]]:
-    """The unchecked result, and the checks of the adaptation. The draws have no bounds."""
-    recipe, none = route.recipe, np.empty(0)
-    hubs, cost, archive = recipe.structure.hubs, recipe.cost(), None
-    run.begin(stage=2_000)
-    if len(hubs):
-        prior = run.from_prior(min(PRIOR_DRAWS, MOST_PRIOR_VALUES // run.pool.model.ndim))
-        assert isinstance(recipe.coordinates, Unbounded)
-        prior = recipe.coordinates.free(prior)[:, hubs]
-        with run.pool.section(
-            f"hubs {route.name}", partial(Smooth, recipe, run.seed), cost
-        ) as pool:
-            inner = replace(_within(run, pool, cost), prior_draws=prior)
-            archive = start(inner, Sample(draws.x[:, hubs], draws.weights), None)
-            archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
-            archive = adapt_within_limits(inner, archive)
-            found, info = verdict.of_adaptation(inner, archive), verdict.described(inner, archive)
-        forecast = archive.rounds[-1].forecast
-    else:
-        found, info = verdict.of_search(run, whole), verdict.described(run, whole)
-        forecast = Forecast(np.nan, np.nan, 0, 0, none, none)
-    with run.pool.section(f"draws {route.name}", partial(Exact, recipe, run.seed), cost) as pool:
-        result = _drawn(_within(run, pool, cost), route, archive, route.joined(forecast))
+def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dict[str, Check]]:
+    """The unchecked result, and the checks of the adaptation."""
+    assert routes.chosen is not None
+    searched, archive = run, whole
+    if len(routes.chosen.recipe.structure.hubs):
+        searched, archive = _adapted(run, routes, routes.chosen)
+    route, none = routes.chosen, np.empty(0)
+    cost, hubs = route.recipe.cost(), archive if len(route.recipe.structure.hubs) else None
+    found = (verdict.of_adaptation if hubs else verdict.of_search)(searched, archive)
+    forecast = hubs.rounds[-1].forecast if hubs else Forecast(np.nan, np.nan, 0, 0, none, none)
+    exact = partial(Exact, route.recipe, run.seed)
+    with run.pool.section(f"draws {route.name}", exact, cost) as pool:
+        result = _drawn(_within(run, pool), hubs, route.joined(forecast))
     assert isinstance(pool.model, Exact)
-    return _whole(replace(result, info={**info, **result.info}), pool.model, route), found
+    info = {**verdict.described(searched, archive), **result.info}
+    return _whole(replace(result, info=info), pool.model, route), found
 
 
-def _within(run: Run, pool: Pool, cost: int) -> Run:
+def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
+    """The loop on the hubs alone. If their Morph proves poor, annealing may be chosen instead."""
+    run.begin(stage=2_000)
+    hubs, draws = route.recipe.structure.hubs, routes.draws
+    prior = run.from_prior(min(PRIOR_DRAWS, MOST_PRIOR_VALUES // run.pool.model.ndim))
+    smooth, enough = partial(Smooth, route.recipe, run.seed), partial(routes.beat, by_hubs=route)
+    with run.pool.section(f"hubs {route.name}", smooth, route.recipe.cost()) as pool:
+        inner = replace(_within(run, pool), prior_draws=routes.coordinates.free(prior)[:, hubs])
+        archive = start(inner, Sample(draws.x[:, hubs], draws.weights), None)
+        archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
+        enough(archive := adapt_within_limits(inner, archive, enough))
+    return inner, archive
+
+
+def _within(run: Run, pool: Pool) -> Run:
     """A run on a section's pool, whose progress is in the user's calls."""
-    before = run.pool.total_calls - cost * pool.n_calls
-    report = changed(run.report, lambda now: now.counted(before, cost))
+    report = changed(run.report, lambda now: now.counted(run.pool.total_calls, pool.cost))
     layers = Layers(pool.model.bounds, (), run.layers.expired)
     return Run(pool, layers, run.target, run.seed, report, pool.max_calls)
 
 
-def _drawn(run: Run, route: Route, archive: Archive | None, forecast: Forecast) -> NISMOResult:
+def _drawn(run: Run, archive: Archive | None, forecast: Forecast) -> NISMOResult:
     pool, model = run.pool, run.pool.model
     assert isinstance(model, Exact)
     run.begin(stage=3_000)

@@ -104,10 +104,10 @@ def _changes(recipe: Recipe) -> Iterator[tuple[Plan, float]]:
     if len(structure.coupled):
         steps, turns = plan.annealing.steps, plan.annealing.turns
         if steps > FIRST_STEPS * turns:
-            yield replace(plan, annealing=Annealing(2 * steps, 2 * turns)), 0.3
+            yield replace(plan, annealing=Annealing(2 * steps, 2 * turns)), 0.4
         # Steps that are far too long are all refused, and so are those of half the length.
         for finer in (2 * steps or FIRST_STEPS) * 2 ** np.arange(5):
-            yield replace(plan, annealing=Annealing(int(finer), turns)), 0.2 * bool(steps)
+            yield replace(plan, annealing=Annealing(int(finer), turns)), min(steps / 35, 0.4)
     if 0 < plan.newton_steps < MOST_NEWTON_STEPS:
         yield replace(plan, newton_steps=plan.newton_steps + 1), 0.3
 
