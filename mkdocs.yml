@@ -8,6 +8,7 @@ nav:
   - Home: index.md
   - Quick start: quickstart.md
   - The method: method.md
+  - Gradients and hierarchical models: gradients.md
   - Choosing settings: settings.md
   - Results and checks: results.md
   - Comparing models and plots: plots.md

@@ -45,7 +45,7 @@ def evidence(
         The standard error of log Z to aim below. ``success`` says whether it was reached.
     max_likelihood_calls
         A hard limit on all calls, pilots and checks included. Without it the last stage ends
-        after two million, or sooner if ``logzerr`` is plainly out of reach.
+        after two million calls, or sooner if ``logzerr`` is plainly out of reach.
     max_wall_time
         A limit in seconds; the stages before the last take at most half.
     rng

@@ -17,7 +17,8 @@ LEAST_REACH = 4.5  # deviations, past which the tails are exponential
 LEAST_FALL = 0.5  # of the log density for each deviation, past the last node
 BENDS = 0.1, 3.0  # the least and the most curvature there
 STEEPEST = 200.0
-CHUNK = 1_024  # axes, whose tables stay in the cache
+CHUNK = 600  # axes, whose tables stay in the cache
+SUMS = np.tri(CELLS + 2)  # a product with it is several times as fast as `cumsum`
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Shapes:
 
     def _draw(self, slopes: Array, u: Array) -> Array:
         rates, masses = self._table(slopes)
-        upper, each = np.cumsum(masses, axis=0), np.arange(len(u))
-        cell = (upper[:-1] <= u * upper[-1]).sum(axis=0)
+        upper, each = SUMS @ masses, np.arange(len(u))
+        cell = (upper[:-1] <= u * upper[-1]).sum(axis=0, dtype=np.int8)
         rate, mass = rates[cell, each], masses[cell, each]
         rest = open_unit((upper[cell, each] - u * upper[-1]) / mass)
         top, span = self._within(cell, rate)
@@ -79,12 +80,18 @@ class Shapes:
             limits = (fall + bend * past for bend in BENDS)
             rates[outer] = side * np.clip(side * rates[outer], *limits)
         # The offset keeps a flat cell's mass from being zero over zero.
-        rates = np.clip(rates, -STEEPEST, STEEPEST) + 1e-7
+        np.clip(rates, -STEEPEST, STEEPEST, out=rates)
+        rates += 1e-7
         heights = np.zeros((CELLS + 3, slopes.shape[1]))
-        inner = heights[1:-1]
-        np.cumsum(rates[1:-1] * np.diff(self._edges)[1:-1, None], axis=0, out=inner[1:])
-        np.exp(inner - inner.max(axis=0), out=inner)
-        return rates, np.diff(heights, axis=0) / rates
+        inner = np.matmul(self._rises, rates[1:-1], out=heights[1:-1])
+        inner -= inner.max(axis=0)
+        np.exp(inner, out=inner)
+        return rates, (heights[1:] - heights[:-1]) / rates
+
+    @cached_property
+    def _rises(self) -> Array:
+        """From the inner cells' slopes to the log density at their edges."""
+        return np.tri(CELLS + 1, CELLS, -1) * np.diff(self._edges)[1:-1]
 
     @cached_property
     def _outer(self) -> list[tuple[int, slice, Array]]:

@@ -50,7 +50,7 @@ class CallableModel:
         The most rows that any of these functions gets at once.
     gradient_fn
         The gradient of the log prior plus the log likelihood, with the shape of its argument. It
-        is called only where both are finite, and with their values counts as one call.
+        is called only inside the bounds, and with their values counts as one call.
     """
 
     ndim: int
