@@ -57,6 +57,17 @@ def test_a_dense_model_is_annealed(ndim, shape, error):
     assert result.info["annealing_steps"]
 
 
+def test_modes_of_independent_axes_are_still_sought():
+    def log_density(x):
+        return np.logaddexp(*(log_normal(x, mean, 0.1) for mean in (-1, 1))).sum(axis=1)
+
+    model = nismo.CallableModel.from_log_density(
+        log_density, 32, gradient_fn=lambda x: (np.tanh(100 * x) - x) * 100
+    )
+    case = Case(model, lambda n, rng: rng.normal(1, 0.1, (n, 32)), 32 * np.log(2))
+    case.check(nismo.evidence(model, case.draws(), rng=0))
+
+
 def test_copies_of_the_hubs_are_counted():
     """One loading times a score for each row: both may change sign together."""
     y = np.random.default_rng(0).normal(0, 3, 30)

@@ -73,7 +73,7 @@ def by_draws(run: Run, archive: Archive) -> NISMOResult:
 
 
 def planned_draws(
-    run: Run, q0: Proposal, forecast: Forecast, least: int, most: float
+    run: Run, q0: Proposal, forecast: Forecast, least: int, most: float, least_variance: float = 0.0
 ) -> NISMOResult:
     """As many draws as the forecast asks for, within ``least`` and about ``most``."""
     pool, wanted = run.pool, forecast.draws_for(run.target / math.sqrt(planning.MARGIN))
@@ -83,8 +83,9 @@ def planned_draws(
     scheme = "sobol_morph" if isinstance(q0, MorphProposal) else "fixed_morph"
     sampler = Sampler(pool.model, q0, n_live=N_LIVE, proposal_scheme=scheme)
     result = sampler.run_in(pool, run.rng, StoppingPolicy([_Never(1)]), run.report, limits)
-    scatter, bias = forecast.tail_errors(max(len(result.candidates), 1))
-    result = replace(result, logzerr=math.hypot(max(result.logzerr, scatter), bias))
+    scatter, bias = forecast.tail_errors(n := max(len(result.candidates), 1))
+    scatter = max(result.logzerr, scatter, math.sqrt(min(least_variance / n, 100)))
+    result = replace(result, logzerr=math.hypot(scatter, bias))
     return _named(run, result, "unreachable_precision" * (size < wanted))
 
 

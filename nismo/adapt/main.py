@@ -154,7 +154,8 @@ def _take_in(
             "and the order of the columns."
         )
     few = points[inside][:: -(-inside.sum() // 16)]
-    bounds = find_edges(model, few[:8])
+    # The search for edges grows as the square of the dimension, and a missed one biases nothing.
+    bounds = find_edges(model, few[:8]) if model.ndim <= validate.MAX_DENSE else model.bounds
     seen = points[inside] if sample is None else sample.x
     crossed = np.column_stack([seen.min(axis=0) < bounds[:, 0], seen.max(axis=0) > bounds[:, 1]])
     return model, sample, few, Layers(np.where(crossed, model.bounds, bounds), model.periodic)

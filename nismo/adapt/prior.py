@@ -16,6 +16,7 @@ from nismo.adapt.archive import Archive, Batch, Population
 from nismo.adapt.last_stage import by_draws
 from nismo.adapt.loop import adapt
 from nismo.adapt.run import Run
+from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
 from nismo.core.errors import ModelError
@@ -79,6 +80,8 @@ def surveyed(
 def _measured(
     model: CallableModel, points: Array, error: float, deadline: float, doubted: bool = False
 ) -> Found:
+    if model.ndim > validate.MAX_DENSE:
+        return PriorMass(math.nan, doubt=f"it has over {validate.MAX_DENSE:,} axes"), None
     mass, draws = by_transform(model, error), None
     if mass is None:
         mass, draws = _Survey(error, deadline, careful=False).of(model, points)

@@ -14,11 +14,10 @@ from nismo.core.arrays import Array
 from nismo.model.callable import CallableModel, no_prior
 from nismo.model.cuts import are_cuts
 from nismo.model.draws.names import some
-from nismo.model.fit import DeclaredPrior
+from nismo.model.fit import DeclaredPrior, prior_draws_wanted
 
 # Improper, or the user's own. The constant of PyMC 5's LKJ densities has the wrong sign.
 UNTRUSTED = re.compile("Flat|ICAR|Custom|LKJ|Wishart")
-DRAWS = 1_000
 
 
 def cuts(model: Any, free: Vector, points: Array) -> list[Any]:
@@ -64,19 +63,19 @@ def declared(
     """The doubtful part holds the variables in doubt, the cuts, and all that they depend on."""
     above = set(ancestors([*found, *(rv for rv in model.free_RVs if _in_doubt(model, rv))]))
     is_above = [rv in above for rv in model.free_RVs]
-    axes = np.repeat(is_above, free.sizes)
+    axes, size = np.repeat(is_above, free.sizes), prior_draws_wanted(working.ndim)
 
     def draws(part: Array | None) -> Array | None:
         if axes.all():
             return part
         try:
             with np.errstate(all="ignore"):
-                values = pm.draw(model.free_RVs, DRAWS, random_seed=0, mode="FAST_COMPILE")
+                values = pm.draw(model.free_RVs, size, random_seed=0, mode="FAST_COMPILE")
         except (NotImplementedError, ValueError, np.linalg.LinAlgError):
             return None
-        rows = to_free(np.hstack([np.reshape(value, (DRAWS, -1)) for value in values]))
+        rows = to_free(np.hstack([np.reshape(value, (size, -1)) for value in values]))
         if part is not None:
-            rows[:, axes] = np.resize(part, (DRAWS, axes.sum()))
+            rows[:, axes] = np.resize(part, (size, axes.sum()))
         return rows[np.isfinite(rows).all(axis=1)]
 
     if not axes.any():

@@ -125,11 +125,16 @@ class Slice(Derived):
     """
 
     def __init__(
-        self, recipe: Recipe, kinds: Array, pattern: Array, names: list[str], model: CallableModel
+        self,
+        coordinates: Unbounded,
+        kinds: Array,
+        pattern: Array,
+        names: list[str],
+        model: CallableModel,
     ) -> None:
         super().__init__(model, names)
-        self.recipe, self.kinds, self.pattern = recipe, kinds, pattern
+        self.coordinates, self.kinds, self.pattern = coordinates, kinds, pattern
 
     def values(self, rows: Array) -> tuple[Array, None]:
         y = rows[:, self.kinds] * self.pattern
-        return self.recipe.coordinates.evaluate(self.model, y).log_psi, None
+        return self.coordinates.evaluate(self.model, y).log_psi, None

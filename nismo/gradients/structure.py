@@ -33,6 +33,7 @@ class Structure:
     columns: Array
     colours: Array
     blocks: Array  # of the coupled axes, a label each, in ascending order
+    is_hierarchy: bool = False  # whether most of the other axes are tied to a hub
 
     @property
     def latent(self) -> Array:
@@ -68,7 +69,8 @@ class Structure:
         too_dense = links.sum(axis=1).max(initial=0) > MOST_COLOURS
         if too_dense or flops > MOST_FLOPS * max(len(names) / 1_000, 1):
             return None
-        return cls(hubs, latent[alone], coupled, rows, columns, _colours(links), blocks)
+        tied = len(graph.central) > 0 or np.mean(graph.links[latent][:, hubs].sum(axis=1) > 0) > 0.5
+        return cls(hubs, latent[alone], coupled, rows, columns, _colours(links), blocks, bool(tied))
 
 
 def evaluations(n_hubs: int) -> int:

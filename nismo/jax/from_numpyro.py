@@ -29,10 +29,8 @@ from nismo.model.draws import read_draws
 from nismo.model.draws.mixing import complaints
 from nismo.model.draws.names import element_names, some
 from nismo.model.draws.table import Table
-from nismo.model.fit import DeclaredPrior, Fit, Parameters
+from nismo.model.fit import DeclaredPrior, Fit, Parameters, prior_draws_wanted
 from nismo.model.simplexes import SUFFIX
-
-PRIOR_DRAWS = 1_000
 
 
 @float64()
@@ -190,7 +188,8 @@ def _declared(
 
     @float64()
     def draws(part: Array | None) -> Array:
-        rows = np.asarray(jax.jit(jax.vmap(flat.prior_draw))(jnp.arange(PRIOR_DRAWS)))
+        seeds = jnp.arange(prior_draws_wanted(model.ndim))
+        rows = np.asarray(jax.jit(jax.vmap(flat.prior_draw))(seeds))
         return rows[np.isfinite(rows).all(axis=1)]
 
     return DeclaredPrior(draws=draws)

@@ -16,6 +16,11 @@ LEAST_MISMATCH = 0.05  # nats; a Boltzmann code differs by less between machines
 ROUNDING = 2e-5  # of a number that was written to six digits, with room to spare
 
 
+def prior_draws_wanted(ndim: int) -> int:
+    """For the search; fewer where they would take more than 40 MB."""
+    return min(1_000, 5_000_000 // ndim)
+
+
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """The user's own parameters, as a function of rows of the model's coordinates."""

@@ -18,8 +18,7 @@ from nismo.adapt.routes.tuning import Route
 from nismo.adapt.run import Run
 from nismo.adapt.scouts.search import peaks_found
 from nismo.core import validate
-from nismo.core.arrays import Array, moments, regularised
-from nismo.core.candidates import Candidates
+from nismo.core.arrays import Array
 from nismo.core.errors import ModelError
 from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Plan, Recipe, Regression
@@ -31,17 +30,14 @@ from nismo.morph.training import Sample
 
 SHARE = 0.3  # of what is left of a limit, for each step of choosing
 WIDTH_DRAWS = 8
-FEW_AXES, NEARLY_GAUSSIAN = (
-    30,
-    0.5,
-)  # a variance of log Psi, which a Morph of all the axes soon removes
+FEW_AXES = 30  # up to which a Morph of all of them is cheap, and finds more kinds of mode
 SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
 CHEAP, USUAL_TARGET = 150_000, 0.01  # calls for an error, under which no other route is sought
-DENSE_AND_POOR = 10.0  # a variance that is not worth mending when each draw costs much
+DENSE_AND_POOR = 5.0  # a variance that is not worth mending when each draw costs much
 POOR = 1.0  # a variance of the hubs' own Psi / Z, from which annealing may do better
 LEAST_LEFT = 0.5  # of their calls, by one more round and what it costs
 WORTH_AVOIDING = 30_000  # draws of the last stage
-FAR_OFF, WORTH_BENDING = 2.0, 0.6  # a variance, and the share of it that the map must leave
+FAR_OFF, WORTH_BENDING = 1.5, 0.7  # a variance, and the share of it that the map must leave
 MOST_BENT = 400  # axes
 MOST_FITTED = 2_000_000  # values of the gradient, for an ellipsoid
 
@@ -53,7 +49,6 @@ class Routes:
     run: Run
     coordinates: Unbounded
     draws: Sample  # in those coordinates
-    tested: Candidates
     known: dict[bool, Route | None] = field(default_factory=dict)
     chosen: Route | None = None
 
@@ -66,24 +61,22 @@ class Routes:
         x = archive.draws.x
         coordinates = Unbounded.of(run.layers.bounds, model.periodic, x)
         draws = Sample(coordinates.free(x), archive.draws.weights)
-        routes = cls(run, coordinates, draws, tested[0].points)
-        if routes._nearly_gaussian() and automatic:
-            return None
+        routes = cls(run, coordinates, draws)
         try:
             routes._check()
         except Exception as error:  # a library may not know how to differentiate a step
             if automatic or isinstance(error, CutShort):
                 return None
             raise
-        return None if routes._nearly_gaussian() else routes
+        return routes
 
     def at_once(self) -> bool:
         """Choose a route if there is no need to fit a Morph to all the axes first."""
         ndim = self.run.pool.model.ndim
         if ndim > MAX_NDIM:  # where the loop would not seek other modes either
             self.chosen = self._cheapest(math.inf)
-        elif (recipe := self._by_hubs) and recipe.cost() <= SPARSE:
-            route = self._tuned(True, math.inf)
+        elif ndim > FEW_AXES and (recipe := self._by_hubs) and recipe.structure.is_hierarchy:
+            route = self._tuned(True, math.inf) if recipe.cost() <= SPARSE else None
             self.chosen = route if self._is_cheap(route) else None
         return self.chosen is not None
 
@@ -141,7 +134,12 @@ class Routes:
             if graph and (structure := Structure.of(graph, names)):
                 start = Regression.fit(self.draws.x, self.draws.weights, structure.hubs)
                 recipe = Recipe(self.coordinates, structure, start, Plan())
-                return None if copies.exist(self.run, recipe, self._shuffled) else recipe
+                if copies.exist(self.run, self.coordinates, self._shuffled, structure):
+                    return None
+                # One axis at a time costs little here, and the loop would have tried that.
+                few = FEW_AXES < len(names) <= MAX_NDIM
+                if not (few and copies.exist(self.run, self.coordinates, self._shuffled)):
+                    return recipe
         return None
 
     def _annealed(self, most: float) -> Route | None:
@@ -149,7 +147,7 @@ class Routes:
         first, ndim = self._from_ellipsoid(self.coordinates), self.run.pool.model.ndim
         # The loop has sought symmetries among fewer axes.
         sought = MAX_NDIM < ndim <= validate.MAX_DENSE and self._by_hubs is None
-        if sought and copies.exist(self.run, first.recipe, self._shuffled):
+        if sought and copies.exist(self.run, self.coordinates, self._shuffled):
             return None
         if first.variance > FAR_OFF and ndim <= MOST_BENT and self.draws.size > 60 + 2 * ndim:
             bent = Bent.fit(self.coordinates, self.draws, self.run.layers.expired)
@@ -179,16 +177,6 @@ class Routes:
                 f"differences give {measured:.6g}. It must be the gradient of the log prior plus "
                 "the log likelihood."
             )
-
-    def _nearly_gaussian(self) -> bool:
-        rows = self.tested[self.tested.log_psi > -np.inf]
-        if self.draws.x.shape[1] > FEW_AXES or not len(rows):
-            return False
-        mean, covariance = moments(self.draws.x, self.draws.weights)
-        offsets = (y := self.coordinates.free(rows.points)) - mean
-        solved = np.linalg.solve(regularised(covariance, self.draws.size), offsets.T)
-        log_psi = rows.height + self.coordinates.log_jacobian(y) + (offsets.T * solved).sum(0) / 2
-        return bool(log_psi.var() < NEARLY_GAUSSIAN)
 
     @cached_property
     def _widths(self) -> Array:

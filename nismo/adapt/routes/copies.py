@@ -8,9 +8,9 @@ from nismo.adapt import symmetries
 from nismo.adapt.peaks import CutShort
 from nismo.adapt.run import Run
 from nismo.core.arrays import Array
-from nismo.gradients.conditional import Recipe
 from nismo.gradients.models import Slice
-from nismo.gradients.structure import stems
+from nismo.gradients.structure import Structure, stems
+from nismo.gradients.unbounded import Unbounded
 from nismo.morph.copies import worth_fitting
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample
@@ -18,12 +18,13 @@ from nismo.morph.training import Sample
 LARGEST_BLOCK = 12  # whose members are told apart
 
 
-def exist(run: Run, recipe: Recipe, draws: Array) -> bool:
-    """Without hubs every axis is searched; with them, the axes of one kind move together."""
-    names, structure = run.pool.model.parameter_names, recipe.structure
-    kept = structure.hubs if len(structure.hubs) else np.arange(len(names))
-    labels, pattern = list(names), np.ones(len(names))
-    if len(structure.hubs):
+def exist(
+    run: Run, coordinates: Unbounded, draws: Array, structure: Structure | None = None
+) -> bool:
+    """With a structure, the axes of one kind move together; without, every axis is searched."""
+    names = run.pool.model.parameter_names
+    labels, pattern = (list(names), np.ones(len(names)))
+    if structure is not None:
         kinds = stems(names)
         blocks = np.split(structure.coupled, np.flatnonzero(np.diff(structure.blocks)) + 1)
         for block in (*structure.singles[:, None], *map(np.sort, blocks)):
@@ -31,12 +32,10 @@ def exist(run: Run, recipe: Recipe, draws: Array) -> bool:
             for k, axis in enumerate(block):
                 labels[axis] = f"{kinds[axis]}[*, {k * small}]"
                 pattern[axis] = draws[0, block[0] if small else axis]
-    distinct = list(dict.fromkeys([*(names[axis] for axis in kept), *labels]))
-    places = {label: k for k, label in enumerate(distinct)}
-    derive = partial(Slice, recipe, np.array([places[k] for k in labels]), pattern, distinct)
-    # The factors of the pattern are no draws, and must not look as if they kept to one copy.
-    factors = np.random.default_rng(0).normal(size=(len(draws), len(distinct) - len(kept)))
-    rows = np.hstack([draws[:, kept], factors])
+    distinct, places = np.unique(labels, return_inverse=True)
+    derive = partial(Slice, coordinates, places, pattern, distinct.tolist())
+    sizes = np.bincount(places, pattern**2) + 1e-300
+    rows = np.array([np.bincount(places, draw * pattern) for draw in draws]) / sizes
     with run.pool.section(f"slice {len(distinct)}", derive, 1) as pool:
         tested = pool.evaluate(rows[: symmetries.TESTED_DRAWS])
         layers = Layers(pool.model.bounds, ())

@@ -19,13 +19,13 @@ from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.progress import changed
 from nismo.gradients.models import Exact, Smooth
+from nismo.model.fit import prior_draws_wanted
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample
 from nismo.parallel.pool import Pool
+from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
-
-PRIOR_DRAWS, MOST_PRIOR_VALUES = 1_000, 10_000_000
 
 
 class Seeds:
@@ -52,17 +52,20 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
     forecast = hubs.rounds[-1].forecast if hubs else Forecast(np.nan, np.nan, 0, 0, none, none)
     exact = partial(Exact, route.recipe, run.seed)
     with run.pool.section(f"draws {route.name}", exact, cost) as pool:
-        result = _drawn(_within(run, pool), hubs, route.joined(forecast))
+        result = _drawn(_within(run, pool), hubs, route.joined(forecast), route.weight_variance)
     assert isinstance(pool.model, Exact)
     info = {**verdict.described(searched, archive), **result.info}
-    return _whole(replace(result, info=info), pool.model, route), found
+    result = _whole(replace(result, info=info), pool.model, route)
+    if not whole.rounds and searched is not run:
+        result = checks.left_unchecked(result, "other modes within a group")
+    return result, found
 
 
 def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
     """The loop on the hubs alone. If their Morph proves poor, annealing may be chosen instead."""
     run.begin(stage=2_000)
     hubs, draws = route.recipe.structure.hubs, routes.draws
-    prior = run.from_prior(min(PRIOR_DRAWS, MOST_PRIOR_VALUES // run.pool.model.ndim))
+    prior = run.from_prior(prior_draws_wanted(run.pool.model.ndim))
     smooth, enough = partial(Smooth, route.recipe, run.seed), partial(routes.beat, by_hubs=route)
     with run.pool.section(f"hubs {route.name}", smooth, route.recipe.cost()) as pool:
         inner = replace(_within(run, pool), prior_draws=routes.coordinates.free(prior)[:, hubs])
@@ -79,7 +82,8 @@ def _within(run: Run, pool: Pool) -> Run:
     return Run(pool, layers, run.target, run.seed, report, pool.max_calls)
 
 
-def _drawn(run: Run, archive: Archive | None, forecast: Forecast) -> NISMOResult:
+def _drawn(run: Run, archive: Archive | None, forecast: Forecast, known: float) -> NISMOResult:
+    """The variance of Psi / Z is ``known`` to be no less, whatever the draws happen to show."""
     pool, model = run.pool, run.pool.model
     assert isinstance(model, Exact)
     run.begin(stage=3_000)
@@ -88,7 +92,7 @@ def _drawn(run: Run, archive: Archive | None, forecast: Forecast) -> NISMOResult
     most = planning.MOST_DRAWS // model.cost if pool.max_calls == math.inf else math.inf
     with pool.tolerating(tolerance := Tolerance(model, archive)):
         least = max(last_stage.LEAST_DRAWS, pool.n_calls)
-        result = last_stage.planned_draws(run, q0, forecast, least, min(most, stored))
+        result = last_stage.planned_draws(run, q0, forecast, least, min(most, stored), known)
     return replace(result, info={"n_undefined": tolerance.count})
 
 

@@ -41,9 +41,14 @@ class Route:
         recipe, kind = self.recipe, type(self.recipe.coordinates).__name__
         return storage.digest((recipe.structure.hubs, repr(recipe.plan), kind))[:16]
 
+    @property
+    def weight_variance(self) -> float:
+        """Of a weight over its mean, if that is log-normal."""
+        return math.expm1(min(self.variance, 500))
+
     def joined(self, hubs: Forecast) -> Forecast:
         """The hubs' forecast, with the weight's own scatter."""
-        bulk = (1 + hubs.bulk_variance) * math.exp(min(self.variance, 100)) - 1
+        bulk = (1 + hubs.bulk_variance) * (1 + min(self.weight_variance, 1e30)) - 1
         masses = np.append(hubs.tail_mass, np.full(len(self.tail), 1 / self.n_tried))
         order = np.argsort(-(ratios := np.append(hubs.tail_ratio, self.tail)))
         return replace(hubs, bulk_variance=bulk, tail_mass=masses[order], tail_ratio=ratios[order])
@@ -52,7 +57,7 @@ class Route:
         """About how many it takes to reach an error. Few draws cannot say how large a tail is."""
         n_hubs = len(self.recipe.structure.hubs)
         tail = np.minimum(self.tail, LARGEST_TAIL).sum() / self.n_tried
-        variance = (1 + HUB_VARIANCE * n_hubs) * math.exp(min(self.variance, 500)) - 1 + tail
+        variance = (1 + HUB_VARIANCE * n_hubs) * (1 + self.weight_variance) - 1 + tail
         fixed = evaluations(n_hubs) if n_hubs else FEWEST_DRAWS
         return self.recipe.cost() * (fixed + MARGIN * variance / target**2)
 
@@ -123,7 +128,9 @@ def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
     weights = np.clip(np.nan_to_num(np.asarray(found.blobs), nan=-np.inf), -1e100, 1e100)
     variances = weights.var(axis=1, ddof=1)
     # A few paths that fail cost only their share, and a few large weights are counted apart.
-    variance = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
+    spread = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
+    # The backward weight is higher than the others by the variance itself.
+    variance = math.sqrt(2.25 + 3 * spread) - 1.5
     excess = weights[:, 0] - weights[:, 1:].max(axis=1)
-    tail = excess[excess > math.log(TAIL) + variance + 2 * math.sqrt(variance)]
+    tail = excess[excess > math.log(TAIL) + variance + 3 * math.sqrt(variance)]
     return replace(route, variance=variance, tail=np.exp(np.minimum(tail, 50)))
