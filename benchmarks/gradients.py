@@ -9,6 +9,7 @@ from multiprocessing import get_context
 from unittest import mock
 
 import cloudpickle
+import further_models
 import latent_models
 import numpy as np
 from harness import columns, geometric_mean, rms, table
@@ -200,13 +201,17 @@ def _of_chain(path):
     return int(mcmc.get_extra_fields()["num_steps"].sum()), reference
 
 
+def further(bench):
+    return models(bench, further_models.cases(), ("NumPyro",))
+
+
 def models(bench, cases=None, libraries=("NumPyro", "PyMC")):
     rows = []
     for case in cases or latent_models.cases():
         if not (path := bench.out / f"{case.name}.pkl").exists():
             _apart(_sampled, case, path)
         gradients, reference = bench.kept(("chain", case.name), partial(_apart, _of_chain, path))
-        for library in libraries if case.in_pymc else libraries[:1]:
+        for library in libraries:
             run = bench.kept(
                 ("ours", library, case.name), partial(_apart, _in_library, case, library, path)
             )

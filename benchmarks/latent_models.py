@@ -18,7 +18,6 @@ class Case:
     target: float
     reference: Callable | None = None  # gives log Z and its error
     n_draws: int = 2_000
-    in_pymc: bool = True
 
 
 class NumPyro:

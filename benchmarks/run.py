@@ -36,6 +36,7 @@ SECTIONS = {
     "stan": gradients.stan,
     "stan-without": gradients.stan_without,
     "latent": gradients.models,
+    "further": gradients.further,
     "unseen": accuracy.unseen,
     "large": interfaces.large,
     "prior-peers": from_prior.against_peers,

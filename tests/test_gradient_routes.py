@@ -4,6 +4,7 @@ import hierarchies
 import numpy as np
 import pytest
 from cases import Case, log_normal, rotation
+from scipy import special
 
 import nismo
 
@@ -68,9 +69,10 @@ def test_modes_of_independent_axes_are_still_sought():
     case.check(nismo.evidence(model, case.draws(), rng=0))
 
 
-def test_copies_of_the_hubs_are_counted():
+@pytest.mark.parametrize("size", [40, 400])
+def test_copies_of_the_hubs_are_counted(size):
     """One loading times a score for each row: both may change sign together."""
-    y = np.random.default_rng(0).normal(0, 3, 30)
+    y = np.random.default_rng(0).normal(0, 3, size)
 
     def log_density(x):
         scores = log_normal(x[:, 1:]) + log_normal(y, x[:, :1] * x[:, 1:])
@@ -81,15 +83,17 @@ def test_copies_of_the_hubs_are_counted():
         return np.column_stack([(miss * x[:, 1:]).sum(1) - x[:, 0] / 9, miss * x[:, :1] - x[:, 1:]])
 
     grid = np.linspace(0.005, 12, 1_200)
-    masses = np.exp(log_normal(grid, 0, 3) + log_normal(y, 0, np.hypot(1, grid[:, None])).sum(1))
+    masses = log_normal(grid, 0, 3) + log_normal(y, 0, np.hypot(1, grid[:, None])).sum(axis=1)
 
     def sampler(n, rng):
-        a = rng.choice(grid, (n, 1), p=masses / masses.sum()) + rng.uniform(-0.005, 0.005, (n, 1))
+        a = rng.choice(grid, (n, 1), p=special.softmax(masses)) + rng.uniform(-0.005, 0.005, (n, 1))
         return np.hstack([a, rng.normal(a * y / (1 + a**2), (1 + a**2) ** -0.5)])
 
-    model = nismo.CallableModel.from_log_density(log_density, 31, gradient_fn=gradient)
-    case = Case(model, sampler, np.log(2 * masses.sum() * (grid[1] - grid[0])))
-    case.check(result := nismo.evidence(model, case.draws(), logzerr=0.03, rng=0), 0.03)
+    model = nismo.CallableModel.from_log_density(log_density, size + 1, gradient_fn=gradient)
+    case = Case(model, sampler, special.logsumexp(masses) + np.log(2 * (grid[1] - grid[0])))
+    case.check(result := nismo.evidence(model, case.draws(), rng=0))
+    assert result.info["hubs"]
+    assert "2 copies" in result.summary()
     assert 0.3 < np.mean(result.samples[:, 0] > 0) < 0.7
 
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from nismo.core.arrays import Array, quantiles
 from nismo.core.candidates import Candidates
-from nismo.gradients.unbounded import Unbounded
+from nismo.gradients.interface import Coordinates
 from nismo.model.callable import CallableModel
 from nismo.morph import ordering
 from nismo.morph.regression import fit_curved
@@ -26,7 +26,7 @@ class Bent:
     Unlike the Morph's own tables, that is smooth enough for dynamics.
     """
 
-    inner: Unbounded
+    inner: Coordinates
     mean: Array
     scale: Array
     map_: Triangular
@@ -35,9 +35,9 @@ class Bent:
     skew: Array
 
     @classmethod
-    def fit(cls, inner: Unbounded, draws: Sample, expired: Callable[[], bool]) -> "Bent":
-        mean, scale, weights = draws.x.mean(axis=0), draws.x.std(axis=0), draws.weights
-        y = (draws.x - mean) / scale
+    def fit(cls, inner: Coordinates, draws: Sample, expired: Callable[[], bool]) -> "Bent":
+        y, weights = inner.straightened(draws.x), draws.weights
+        y = (y - (mean := y.mean(axis=0))) / (scale := y.std(axis=0))
         order, natural = ordering.axis_order(y, weights)[0], np.array([-mean, 0 * mean + 1]) / scale
         map_ = replace(fit_curved(y, weights, order, expired, natural), limits=None)
         design = np.column_stack([0 * SCORES + 1, SCORES, np.hypot(1, SCORES)])
@@ -48,7 +48,7 @@ class Bent:
         )
 
     def straightened(self, y: Array) -> Array:
-        """The coordinates of rows of the inner ones."""
+        y = self.inner.straightened(y)
         t = (self.map_.forward((y - self.mean) / self.scale)[0] - self.centre) / self.width
         return (t - self.skew * np.sqrt(t**2 + 1 - self.skew**2)) / (1 - self.skew**2)
 

@@ -13,11 +13,10 @@ from nismo.core.arrays import LOG_2PI, Array, moments, regularised
 from nismo.core.candidates import Candidates
 from nismo.gradients.annealing import Annealing
 from nismo.gradients.banded import Banded
-from nismo.gradients.bent import Bent
 from nismo.gradients.ellipsoid import Ellipsoid
+from nismo.gradients.interface import Coordinates
 from nismo.gradients.shapes import Shapes
 from nismo.gradients.structure import Structure
-from nismo.gradients.unbounded import Unbounded
 from nismo.model.callable import CallableModel
 
 STEP = 0.02  # of the differences that give the coupled axes' curvatures, in their usual widths
@@ -66,15 +65,17 @@ class Law:
 class Recipe:
     """All but the model. With an ellipsoid for its ``start`` it has no hubs, and only anneals."""
 
-    coordinates: Unbounded | Bent
+    coordinates: Coordinates
     structure: Structure
     start: Regression | Ellipsoid
     plan: Plan
+    has_copies: bool = False  # so that the last value is not where the last gradient was
 
     def cost(self, paths: int = 1) -> int:
         """The calls for one row's law, and for so many draws from it."""
         plan, probes = self.plan, self.structure.n_colours + 1
-        return plan.newton_steps * probes + plan.n_nodes + paths * (plan.annealing.steps + 1)
+        path = plan.annealing.steps + 1 + (self.has_copies and plan.annealing.steps > 0)
+        return plan.newton_steps * probes + plan.n_nodes + paths * path
 
 
 class Conditional:

@@ -7,8 +7,8 @@ import numpy as np
 
 from nismo.core.arrays import Array
 from nismo.core.candidates import ATOM, Candidates, log_ratio
-from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Conditional, Recipe, Streams
+from nismo.gradients.interface import Coordinates
 from nismo.gradients.unbounded import Unbounded
 from nismo.model.callable import CallableModel, no_prior
 
@@ -42,7 +42,7 @@ class Derived(CallableModel):
 class Slopes(Derived):
     """The density of the unbounded coordinates, with its gradient for blobs."""
 
-    def __init__(self, coordinates: Unbounded | Bent, model: CallableModel) -> None:
+    def __init__(self, coordinates: Coordinates, model: CallableModel) -> None:
         super().__init__(model, model.parameter_names)
         self.coordinates = coordinates
 
@@ -129,7 +129,7 @@ class Slice(Derived):
         coordinates: Unbounded,
         kinds: Array,
         pattern: Array,
-        names: list[str],
+        names: Sequence[str],
         model: CallableModel,
     ) -> None:
         super().__init__(model, names)

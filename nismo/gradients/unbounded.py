@@ -38,7 +38,6 @@ class Unbounded:
         return y
 
     def straightened(self, y: Array) -> Array:
-        """These coordinates need no further map."""
         return y
 
     def own(self, y: Array) -> Array:
@@ -54,15 +53,11 @@ class Unbounded:
         return y[:, one].sum(axis=1) + (logits + np.log(high - low)).sum(axis=1)
 
     def evaluate(self, model: CallableModel, y: Array) -> Candidates:
-        """The model at the parameters, with Psi the density of the coordinates.
-
-        A row that has overflowed or been rounded onto a bound has no density, and costs no call.
-        """
+        """A row that has overflowed or been rounded onto a bound has no density, and no call."""
         x, lost = self._usable(y)
         return model.evaluate(x, np.where(lost, ATOM, -self.log_jacobian(np.nan_to_num(y))))
 
     def gradient(self, model: CallableModel, y: Array) -> Array:
-        """Of the log density of the coordinates; zero where the model has none."""
         (one, both), (low, high), (x, lost) = self._axes, self._ends, self._usable(y)
         slopes = np.zeros(y.shape)
         if not lost.all():

@@ -12,18 +12,18 @@ from nismo.adapt import planning
 from nismo.adapt.archive import Archive
 from nismo.adapt.forecast import BIAS_WEIGHT
 from nismo.adapt.peaks import MAX_NDIM, CutShort
-from nismo.adapt.routes import copies, tuning
+from nismo.adapt.routes import tuning
 from nismo.adapt.routes.probes import probing
+from nismo.adapt.routes.survey import Survey, surveyed
 from nismo.adapt.routes.tuning import Route
 from nismo.adapt.run import Run
 from nismo.adapt.scouts.search import peaks_found
-from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.errors import ModelError
 from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Plan, Recipe, Regression
 from nismo.gradients.ellipsoid import Ellipsoid
-from nismo.gradients.graph import Prober
+from nismo.gradients.interface import Coordinates
 from nismo.gradients.structure import Structure
 from nismo.gradients.unbounded import Unbounded
 from nismo.morph.training import Sample
@@ -91,13 +91,18 @@ class Routes:
         needed *= by_hubs.recipe.cost() if by_hubs else 1
         needed = math.inf if BIAS_WEIGHT * forecast.unreached > target else needed
         poor = last.forecast.variance > POOR or needed == math.inf
-        one_mode = not peaks_found(archive) and not any(c.copies for c in last.q0.components)
         cheaper = None
-        if one_mode and needed > WORTH_AVOIDING and (poor or not by_hubs):
+        if needed > WORTH_AVOIDING and (poor or not by_hubs) and self._one_mode(archive):
             cheaper = self._cheapest(needed, (False,) if by_hubs else (True, False))
         self.chosen = cheaper or by_hubs
         hoped_for = needed * max(planning.variance_left(archive), LEAST_LEFT)
         return cheaper is not None and (bool(by_hubs) or cheaper.calls(target) < hoped_for)
+
+    def _one_mode(self, archive: Archive) -> bool:
+        """But for copies that a route would count too."""
+        copied = any(component.copies for component in archive.rounds[-1].q0.components)
+        counted = not copied or bool(self.survey and self.survey.phrases)
+        return counted and not peaks_found(archive)
 
     def _cheapest(self, most: float, kinds: tuple[bool, ...] = (True, False)) -> Route | None:
         best = None
@@ -115,54 +120,50 @@ class Routes:
     def _tuned(self, by_hubs: bool, most: float) -> Route | None:
         if by_hubs not in self.known:
             self.known[by_hubs], most = None, min(most, self.run.pool.calls_left)
-            recipe = self._by_hubs
+            recipe = self._by_hubs  # and the survey, each under a limit of its own
             with self._limited():
-                if not by_hubs:
-                    self.known[False] = self._annealed(most)
-                elif recipe is not None and tuning.fewest_calls(recipe) < most:
+                if not by_hubs and self.survey:
+                    self.known[False] = self._annealed(self.survey, most)
+                elif by_hubs and recipe and tuning.fewest_calls(recipe) < most:
                     first = tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
                     if recipe.cost() <= SPARSE or first.variance < DENSE_AND_POOR:
                         self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
         return self.known[by_hubs]
 
     @cached_property
-    def _by_hubs(self) -> Recipe | None:
+    def survey(self) -> Survey | None:
+        """None if a limit cut it short, since a copy could then go uncounted."""
         with self._limited():
-            with probing(self.run.pool, "graph", self.coordinates) as probes:
-                graph = Prober(probes.gradient, self._shuffled[0], self._widths).graph()
-            names = self.run.pool.model.parameter_names
-            if graph and (structure := Structure.of(graph, names)):
-                start = Regression.fit(self.draws.x, self.draws.weights, structure.hubs)
-                recipe = Recipe(self.coordinates, structure, start, Plan())
-                if copies.exist(self.run, self.coordinates, self._shuffled, structure):
-                    return None
-                # One axis at a time costs little here, and the loop would have tried that.
-                few = FEW_AXES < len(names) <= MAX_NDIM
-                if not (few and copies.exist(self.run, self.coordinates, self._shuffled)):
-                    return recipe
+            return surveyed(self.run, self.coordinates, self._shuffled, self._widths)
         return None
 
-    def _annealed(self, most: float) -> Route | None:
-        """From an ellipsoid; if that is far off, from one under a triangular map."""
-        first, ndim = self._from_ellipsoid(self.coordinates), self.run.pool.model.ndim
-        # The loop has sought symmetries among fewer axes.
-        sought = MAX_NDIM < ndim <= validate.MAX_DENSE and self._by_hubs is None
-        if sought and copies.exist(self.run, self.coordinates, self._shuffled):
+    @cached_property
+    def _by_hubs(self) -> Recipe | None:
+        if not self.survey or (structure := self.survey.structure) is None:
             return None
+        y = self.survey.coordinates.straightened(self.draws.x)
+        start = Regression.fit(y, self.draws.weights, structure.hubs)
+        return Recipe(self.survey.coordinates, structure, start, Plan(), bool(self.survey.phrases))
+
+    def _annealed(self, survey: Survey, most: float) -> Route:
+        """From an ellipsoid; if that is far off, from one under a triangular map."""
+        first, ndim = self._from_ellipsoid(survey, survey.coordinates), self.run.pool.model.ndim
         if first.variance > FAR_OFF and ndim <= MOST_BENT and self.draws.size > 60 + 2 * ndim:
-            bent = Bent.fit(self.coordinates, self.draws, self.run.layers.expired)
-            other = self._from_ellipsoid(bent)
+            bent = Bent.fit(survey.coordinates, self.draws, self.run.layers.expired)
+            other = self._from_ellipsoid(survey, bent)
             first = other if other.variance < WORTH_BENDING * first.variance else first
         return tuning.tuned(self.run, first, self._shuffled, most)
 
-    def _from_ellipsoid(self, coordinates: Unbounded | Bent) -> Route:
+    def _from_ellipsoid(self, survey: Survey, coordinates: Coordinates) -> Route:
         ndim = self.run.pool.model.ndim
         size = int(np.clip(min(5 * ndim, MOST_FITTED / ndim), 200, 2_000))
         # In another order, so that these are seldom the draws that it is tried on.
         y = coordinates.straightened(self.draws.equal(size, self._rng(1)))
         with probing(self.run.pool, type(coordinates).__name__, coordinates) as probes:
             start = Ellipsoid.fit(y, probes.gradient(y))
-        recipe = Recipe(coordinates, Structure.none(ndim), start, Plan(newton_steps=0))
+        recipe = Recipe(
+            coordinates, Structure.none(ndim), start, Plan(newton_steps=0), bool(survey.phrases)
+        )
         return tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
 
     def _check(self) -> None:

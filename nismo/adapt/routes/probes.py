@@ -10,9 +10,8 @@ import numpy as np
 from nismo.adapt.peaks import CutShort
 from nismo.core.arrays import Array
 from nismo.core.candidates import Candidates
-from nismo.gradients.bent import Bent
+from nismo.gradients.interface import Coordinates
 from nismo.gradients.models import Slopes
-from nismo.gradients.unbounded import Unbounded
 from nismo.parallel.pool import Pool
 
 # In widths. The largest serve a density of single precision, or one from a solver.
@@ -59,6 +58,6 @@ class Probes:
 
 
 @contextmanager
-def probing(pool: Pool, name: str, coordinates: Unbounded | Bent) -> Iterator[Probes]:
+def probing(pool: Pool, name: str, coordinates: Coordinates) -> Iterator[Probes]:
     with pool.section(name, partial(Slopes, coordinates), 1) as section:
         yield Probes(section)

@@ -43,6 +43,7 @@ class Seeds:
 def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dict[str, Check]]:
     """The unchecked result, and the checks of the adaptation."""
     assert routes.chosen is not None
+    assert routes.survey is not None
     searched, archive = run, whole
     if len(routes.chosen.recipe.structure.hubs):
         searched, archive = _adapted(run, routes, routes.chosen)
@@ -54,7 +55,8 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
     with run.pool.section(f"draws {route.name}", exact, cost) as pool:
         result = _drawn(_within(run, pool), hubs, route.joined(forecast), route.weight_variance)
     assert isinstance(pool.model, Exact)
-    info = {**verdict.described(searched, archive), **result.info}
+    copies = {"symmetries": routes.survey.phrases, "log_copies": routes.survey.log_copies}
+    info = {**verdict.described(searched, archive), **copies, **result.info}
     result = _whole(replace(result, info=info), pool.model, route)
     if not whole.rounds and searched is not run:
         result = checks.left_unchecked(result, "other modes within a group")
@@ -64,12 +66,13 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
 def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
     """The loop on the hubs alone. If their Morph proves poor, annealing may be chosen instead."""
     run.begin(stage=2_000)
-    hubs, draws = route.recipe.structure.hubs, routes.draws
+    hubs, home = route.recipe.structure.hubs, route.recipe.coordinates.straightened
     prior = run.from_prior(prior_draws_wanted(run.pool.model.ndim))
     smooth, enough = partial(Smooth, route.recipe, run.seed), partial(routes.beat, by_hubs=route)
     with run.pool.section(f"hubs {route.name}", smooth, route.recipe.cost()) as pool:
-        inner = replace(_within(run, pool), prior_draws=routes.coordinates.free(prior)[:, hubs])
-        archive = start(inner, Sample(draws.x[:, hubs], draws.weights), None)
+        inner = _within(run, pool)
+        inner.prior_draws = home(routes.coordinates.free(prior))[:, hubs]
+        archive = start(inner, Sample(home(routes.draws.x)[:, hubs], routes.draws.weights), None)
         archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
         enough(archive := adapt_within_limits(inner, archive, enough))
     return inner, archive

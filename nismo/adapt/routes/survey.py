@@ -1,0 +1,40 @@
+"""Find a model's structure and its copies, which every route starts from."""
+
+from dataclasses import dataclass
+
+from nismo.adapt.peaks import MAX_NDIM
+from nismo.adapt.routes import copies
+from nismo.adapt.routes.probes import probing
+from nismo.adapt.run import Run
+from nismo.core import validate
+from nismo.core.arrays import Array
+from nismo.gradients.folded import Folded
+from nismo.gradients.graph import Prober
+from nismo.gradients.interface import Coordinates
+from nismo.gradients.structure import Structure
+from nismo.gradients.unbounded import Unbounded
+from nismo.morph.copies import Copies
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    coordinates: Coordinates
+    structure: Structure | None
+    phrases: tuple[str, ...] = ()  # for the symmetries
+    log_copies: float = 0.0
+
+
+def surveyed(run: Run, coordinates: Unbounded, draws: Array, widths: Array) -> Survey:
+    names = run.pool.model.parameter_names
+    with probing(run.pool, "graph", coordinates) as probes:
+        graph = Prober(probes.gradient, draws[0], widths).graph()
+    structure = Structure.of(graph, names) if graph else None
+    found = [copies.find(run, coordinates, draws, structure)] if structure else []
+    # A search of every axis takes about four calls for each.
+    if len(names) <= (MAX_NDIM if structure else validate.MAX_DENSE):
+        found.append(copies.find(run, coordinates, draws))
+    best = max(filter(None, found), key=lambda one: one.symmetry.log_order, default=None)
+    if best is None or not best.symmetry:
+        return Survey(coordinates, structure)
+    folded = Folded(coordinates, Copies.fit(best.symmetry, draws))
+    return Survey(folded, structure, tuple(best.phrases), best.symmetry.log_order)
