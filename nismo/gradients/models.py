@@ -21,8 +21,9 @@ class Derived(CallableModel):
 
     def __init__(self, model: CallableModel, names: Sequence[str], width: int = 1) -> None:
         most = model.batch_size if model.vectorized else SCALAR_BATCH
-        size = np.clip(MOST_VALUES // (width * model.ndim), min(FEWEST_ROWS, most), most)
-        super().__init__(None, names, no_prior, no_prior, batch_size=int(size))
+        # JAX pads a batch to a multiple of the fewest.
+        size = min(max(MOST_VALUES // (width * model.ndim * FEWEST_ROWS), 1) * FEWEST_ROWS, most)
+        super().__init__(None, names, no_prior, no_prior, batch_size=size)
         self.model = model
 
     def values(self, rows: Array) -> tuple[Array, Array | None]:
