@@ -51,7 +51,7 @@ def test_nested_groups_take_far_fewer_calls_than_axes():
     pupils = np.arange(43, 20_043)
     rows = np.concatenate([np.repeat([0, 1, 2], len(pupils)), 3 + pupils % 40, pupils[::2]])
     graph, calls = probed(linked(20_043, rows, np.append(np.tile(pupils, 4), pupils[1::2])))
-    structure = Structure.of(graph, tuple(f"x{k}" for k in range(20_043)))
+    structure = Structure.options(graph, tuple(f"x{k}" for k in range(20_043)))[-1]
     assert calls < 1_500
     assert structure.hubs.tolist() == list(range(43))
     assert (structure.bandwidth, structure.n_colours) == (1, 2)

@@ -30,11 +30,13 @@ class Annealing:
         gradient: Callable[[Array], Array],
         normal: Callable[[], Array],
         backward: bool = False,
+        settled: bool = False,
     ) -> tuple[Array, Array]:
         """The paths' ends and their work, for ``steps + 1`` gradients.
 
         The log weight is the log ratio of the two densities where a forward path ends, less its
-        work; or where a backward path starts, plus its work.
+        work; or where a backward path starts, plus its work. A ``settled`` path has the whole force
+        throughout, and only moves among the density.
         """
         x, work = start, np.zeros(len(start))
         if not self.steps:
@@ -42,7 +44,7 @@ class Annealing:
         angle = 2 * np.pi * self.turns / self.steps
         cos, sin = np.cos(angle), np.sin(angle)
         kept = np.exp(-FRICTION * (1 - 1 / self.turns) * angle)
-        levels = (np.arange(self.steps) + 0.5) / self.steps
+        levels = np.ones(self.steps) if settled else (np.arange(self.steps) + 0.5) / self.steps
         momentum, force = normal(), gradient(x) + x
         for kick in 0.5 * angle * levels[:: -1 if backward else 1]:
             before = momentum + kick * force

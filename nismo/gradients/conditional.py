@@ -113,7 +113,7 @@ class Conditional:
             log_q = _log_normal(offsets := _normal(streams, len(singles)))
         y[:, singles] += offsets * law.widths
         start = _normal(streams, len(self.structure.coupled))
-        end, work = self._annealed(law, y, start, streams, backward=False)
+        end, work = self._annealed(law, y, start, streams)
         y[:, self.structure.coupled] = law.coupled.outward(end)
         found = self.evaluate(y)
         return found.under(found.log_q0 + self._log_q(law, log_q, end) + work)
@@ -130,12 +130,19 @@ class Conditional:
         log_psi = self.evaluate(y).log_psi - self._log_q(law, log_q, end)
         return log_psi + self._annealed(law, y, end, streams, backward=True)[1]
 
+    def moved(self, law: Law, y: Array, streams: Streams) -> Array:
+        """Points of the posterior, after their coupled axes have wandered in it."""
+        coupled, y = self.structure.coupled, y.copy()
+        end = self._annealed(law, y, law.coupled.inward(y[:, coupled]), streams, settled=True)[0]
+        y[:, coupled] = law.coupled.outward(end)
+        return y
+
     def _log_q(self, law: Law, of_singles: Array, unit: Array) -> Array:
         coupled = _log_normal(unit).sum(axis=1) - law.coupled.log_volume
         return (of_singles - np.log(law.widths)).sum(axis=1) + coupled
 
     def _annealed(
-        self, law: Law, y: Array, unit: Array, streams: Streams, backward: bool
+        self, law: Law, y: Array, unit: Array, streams: Streams, **kind: bool
     ) -> tuple[Array, Array]:
         coupled, points = self.structure.coupled, y.copy()
 
@@ -146,7 +153,7 @@ class Conditional:
         def normal() -> Array:
             return _normal(streams, len(coupled))
 
-        return self.plan.annealing.run(unit, gradient, normal, backward)
+        return self.plan.annealing.run(unit, gradient, normal, **kind)
 
     def _newton_step(self, centre: Array, widths: Array, spread: Array) -> Law:
         """A single's curvature is taken across its whole width, where it is seldom negative."""

@@ -82,6 +82,14 @@ class Trial(Seeded):
         return np.zeros(len(rows)), np.column_stack([backward, *forward])
 
 
+class Moves(Trial):
+    """Posterior draws after some dynamics."""
+
+    def values(self, rows: Array) -> tuple[Array, Array]:
+        law = self.conditional.law(rows[:, self.hubs])
+        return np.zeros(len(rows)), self.conditional.moved(law, rows, self.streams(rows))
+
+
 class Smooth(Seeded):
     """The hubs' marginal density, with the same random numbers at every point.
 

@@ -15,6 +15,7 @@ FEW = 3  # elements, up to which a variable is not one of groups
 LEAST_LATENT = 4
 MOST_FLOPS = 5e7  # of one Cholesky factor, or of so many for each thousand axes
 MOST_COLOURS = 300
+AFFORDABLE = 50_000  # calls
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +54,16 @@ class Structure:
         return cls(nothing, nothing, np.arange(ndim), nothing, nothing, nothing, nothing)
 
     @classmethod
-    def of(cls, graph: Graph, names: tuple[str, ...]) -> "Structure | None":
-        """None if nothing worth the effort is left without the hubs."""
-        hubs = _hubs(graph, _scalars(names))
-        latent = np.delete(np.arange(len(names)), hubs)
+    def options(cls, graph: Graph, names: tuple[str, ...]) -> list["Structure"]:
+        """The cheapest comes last. One with no groups among its hubs comes first, if affordable,
+        since a Morph follows their neck less surely."""
+        found = (cls._without(graph, hubs) for hubs in _hubs(graph, _scalars(names)))
+        return [structure for structure in found if structure]
+
+    @classmethod
+    def _without(cls, graph: Graph, hubs: Array) -> "Structure | None":
+        """None if nothing worth the effort is left."""
+        latent = np.delete(np.arange(ndim := graph.links.shape[0]), hubs)
         if len(latent) < max(LEAST_LATENT, len(hubs) / 2):
             return None
         alone = graph.links[latent][:, latent].sum(axis=1) == 0
@@ -67,7 +74,7 @@ class Structure:
         rows, columns = sparse.tril(links).nonzero()
         flops = len(coupled) * float((rows - columns).max(initial=0)) ** 2
         too_dense = links.sum(axis=1).max(initial=0) > MOST_COLOURS
-        if too_dense or flops > MOST_FLOPS * max(len(names) / 1_000, 1):
+        if too_dense or flops > MOST_FLOPS * max(ndim / 1_000, 1):
             return None
         tied = len(graph.central) > 0 or np.mean(graph.links[latent][:, hubs].sum(axis=1) > 0) > 0.5
         return cls(hubs, latent[alone], coupled, rows, columns, _colours(links), blocks, bool(tied))
@@ -90,7 +97,7 @@ def _scalars(names: tuple[str, ...]) -> Array:
     return alone if len(alone) <= min(len(names) / 2, MOST_TIED) else alone[:0]
 
 
-def _hubs(graph: Graph, scalars: Array) -> Array:
+def _hubs(graph: Graph, scalars: Array) -> list[Array]:
     """Take out the axis with the most neighbours, for as long as that lowers the cost."""
     links, degrees = graph.links, graph.links.sum(axis=1).astype(float)
     first, taken, costs = np.union1d(graph.central, scalars).tolist(), list[int](), {}
@@ -101,7 +108,9 @@ def _hubs(graph: Graph, scalars: Array) -> Array:
         if len(taken) >= len(first):
             # A draw takes a call for each colour, one where it starts, and one where it ends.
             costs[len(taken)] = (max(degrees.max(), 0) + 3) * evaluations(len(taken))
-    return np.sort(taken[: min(costs, key=costs.__getitem__)])
+    counts = {min(costs, key=costs.__getitem__)}
+    counts |= {len(first)} if costs.get(len(first), np.inf) < AFFORDABLE else set()
+    return [np.sort(taken[:count]) for count in sorted(counts)]
 
 
 def _banded(links: sparse.csr_array, axes: Array) -> tuple[Array, Array]:

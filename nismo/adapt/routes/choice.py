@@ -33,6 +33,7 @@ WIDTH_DRAWS = 8
 FEW_AXES = 30  # up to which a Morph of all of them is cheap, and finds more kinds of mode
 SPARSE = 10  # calls for a draw, up to which the hubs' route is tried before a Morph of all
 CHEAP, USUAL_TARGET = 150_000, 0.01  # calls for an error, under which no other route is sought
+CLOSE = 0.1  # a variance of the log weight
 DENSE_AND_POOR = 5.0  # a variance that is not worth mending when each draw costs much
 POOR = 1.0  # a variance of the hubs' own Psi / Z, from which annealing may do better
 LEAST_LEFT = 0.5  # of their calls, by one more round and what it costs
@@ -50,6 +51,7 @@ class Routes:
     coordinates: Unbounded
     draws: Sample  # in those coordinates
     known: dict[bool, Route | None] = field(default_factory=dict)
+    tried: dict[Recipe, Route] = field(default_factory=dict)
     chosen: Route | None = None
 
     @classmethod
@@ -90,10 +92,10 @@ class Routes:
         needed = forecast.draws_for(target / math.sqrt(planning.MARGIN))
         needed *= by_hubs.recipe.cost() if by_hubs else 1
         needed = math.inf if BIAS_WEIGHT * forecast.unreached > target else needed
-        poor = last.forecast.variance > POOR or needed == math.inf
+        kinds = (True,) * (not by_hubs) + (False,) * _may_anneal(archive, bool(by_hubs))
         cheaper = None
-        if needed > WORTH_AVOIDING and (poor or not by_hubs) and self._one_mode(archive):
-            cheaper = self._cheapest(needed, (False,) if by_hubs else (True, False))
+        if needed > WORTH_AVOIDING and kinds and self._one_mode(archive):
+            cheaper = self._cheapest(needed, kinds)
         self.chosen = cheaper or by_hubs
         hoped_for = needed * max(planning.variance_left(archive), LEAST_LEFT)
         return cheaper is not None and (bool(by_hubs) or cheaper.calls(target) < hoped_for)
@@ -125,7 +127,7 @@ class Routes:
                 if not by_hubs and self.survey:
                     self.known[False] = self._annealed(self.survey, most)
                 elif by_hubs and recipe and tuning.fewest_calls(recipe) < most:
-                    first = tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
+                    first = self._measured(recipe)
                     if recipe.cost() <= SPARSE or first.variance < DENSE_AND_POOR:
                         self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
         return self.known[by_hubs]
@@ -139,11 +141,17 @@ class Routes:
 
     @cached_property
     def _by_hubs(self) -> Recipe | None:
-        if not self.survey or (structure := self.survey.structure) is None:
+        """The first whose Gaussian is close, or else the cheapest."""
+        if not (survey := self.survey):
             return None
-        y = self.survey.coordinates.straightened(self.draws.x)
-        start = Regression.fit(y, self.draws.weights, structure.hubs)
-        return Recipe(self.survey.coordinates, structure, start, Plan(), bool(self.survey.phrases))
+        y, recipe = survey.coordinates.straightened(self.draws.x), None
+        for structure in survey.structures:
+            start = Regression.fit(y, self.draws.weights, structure.hubs)
+            recipe = Recipe(survey.coordinates, structure, start, Plan(), bool(survey.phrases))
+            with self._limited():
+                if structure is survey.structures[-1] or self._measured(recipe).variance < CLOSE:
+                    break
+        return recipe
 
     def _annealed(self, survey: Survey, most: float) -> Route:
         """From an ellipsoid; if that is far off, from one under a triangular map."""
@@ -151,7 +159,8 @@ class Routes:
         if first.variance > FAR_OFF and ndim <= MOST_BENT and self.draws.size > 60 + 2 * ndim:
             bent = Bent.fit(survey.coordinates, self.draws, self.run.layers.expired)
             other = self._from_ellipsoid(survey, bent)
-            first = other if other.variance < WORTH_BENDING * first.variance else first
+            better = other.variance < WORTH_BENDING * first.variance
+            first = other if better or bent.map_.gated.any() else first
         return tuning.tuned(self.run, first, self._shuffled, most)
 
     def _from_ellipsoid(self, survey: Survey, coordinates: Coordinates) -> Route:
@@ -164,7 +173,13 @@ class Routes:
         recipe = Recipe(
             coordinates, Structure.none(ndim), start, Plan(newton_steps=0), bool(survey.phrases)
         )
-        return tuning.measured(self.run, recipe, self._shuffled[: tuning.TRIED])
+        return self._measured(recipe)
+
+    def _measured(self, recipe: Recipe) -> Route:
+        if recipe not in self.tried:
+            draws = recipe.coordinates.straightened(self._shuffled[: tuning.TRIED])
+            self.tried[recipe] = tuning.measured(self.run, recipe, draws)
+        return self.tried[recipe]
 
     def _check(self) -> None:
         with probing(self.run.pool, "check", self.coordinates) as probes:
@@ -198,3 +213,12 @@ class Routes:
         pool = self.run.pool
         with suppress(CutShort), pool.limited(SHARE * pool.calls_left, SHARE * pool.seconds_left):
             yield
+
+
+def _may_anneal(archive: Archive, of_hubs: bool) -> bool:
+    """Rounds follow a neck better than annealing does, so they keep one while they gain."""
+    last = archive.rounds[-1]
+    if of_hubs:
+        return last.q0.ndim > FEW_AXES and last.forecast.variance > POOR
+    has_neck = last.q0.heaviest.has_gate and last.q0.ndim <= planning.MOST_MENDED
+    return not has_neck or planning.has_stalled(archive)

@@ -47,10 +47,10 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
     searched, archive = run, whole
     if len(routes.chosen.recipe.structure.hubs):
         searched, archive = _adapted(run, routes, routes.chosen)
-    route, none = routes.chosen, np.empty(0)
+    route = routes.chosen
     cost, hubs = route.recipe.cost(), archive if len(route.recipe.structure.hubs) else None
     found = (verdict.of_adaptation if hubs else verdict.of_search)(searched, archive)
-    forecast = hubs.rounds[-1].forecast if hubs else Forecast(np.nan, np.nan, 0, 0, none, none)
+    forecast = hubs.rounds[-1].forecast if hubs else _before_annealing(archive)
     exact = partial(Exact, route.recipe, run.seed)
     with run.pool.section(f"draws {route.name}", exact, cost) as pool:
         result = _drawn(_within(run, pool), hubs, route.joined(forecast), route.weight_variance)
@@ -60,6 +60,8 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
     result = _whole(replace(result, info=info), pool.model, route)
     if not whole.rounds and searched is not run:
         result = checks.left_unchecked(result, "other modes within a group")
+    if not hubs:
+        result = checks.left_unchecked(result, "the neck of a funnel that the draws missed")
     return result, found
 
 
@@ -76,6 +78,12 @@ def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
         archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
         enough(archive := adapt_within_limits(inner, archive, enough))
     return inner, archive
+
+
+def _before_annealing(archive: Archive) -> Forecast:
+    """A neck that a fair Morph could not follow is not counted on annealing either."""
+    known = [r.forecast for r in archive.rounds[-1:] if r.forecast.variance < planning.HOPELESS]
+    return Forecast(np.nan, np.nan, 0, 0, np.empty(0), np.empty(0), sum(f.unreached for f in known))
 
 
 def _within(run: Run, pool: Pool) -> Run:

@@ -19,7 +19,7 @@ from nismo.morph.copies import Copies
 @dataclass(frozen=True, eq=False)
 class Survey:
     coordinates: Coordinates
-    structure: Structure | None
+    structures: list[Structure]
     phrases: tuple[str, ...] = ()  # for the symmetries
     log_copies: float = 0.0
 
@@ -28,13 +28,13 @@ def surveyed(run: Run, coordinates: Unbounded, draws: Array, widths: Array) -> S
     names = run.pool.model.parameter_names
     with probing(run.pool, "graph", coordinates) as probes:
         graph = Prober(probes.gradient, draws[0], widths).graph()
-    structure = Structure.of(graph, names) if graph else None
-    found = [copies.find(run, coordinates, draws, structure)] if structure else []
+    structures = Structure.options(graph, names) if graph else []
+    found = [copies.find(run, coordinates, draws, structure) for structure in structures[-1:]]
     # A search of every axis takes about four calls for each.
-    if len(names) <= (MAX_NDIM if structure else validate.MAX_DENSE):
+    if len(names) <= (MAX_NDIM if structures else validate.MAX_DENSE):
         found.append(copies.find(run, coordinates, draws))
     best = max(filter(None, found), key=lambda one: one.symmetry.log_order, default=None)
     if best is None or not best.symmetry:
-        return Survey(coordinates, structure)
+        return Survey(coordinates, structures)
     folded = Folded(coordinates, Copies.fit(best.symmetry, draws))
-    return Survey(folded, structure, tuple(best.phrases), best.symmetry.log_order)
+    return Survey(folded, structures, tuple(best.phrases), best.symmetry.log_order)

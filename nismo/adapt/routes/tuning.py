@@ -15,9 +15,11 @@ from nismo.adapt.run import Run
 from nismo.core import storage
 from nismo.core.arrays import Array
 from nismo.gradients.annealing import Annealing
+from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Plan, Recipe
-from nismo.gradients.models import Trial
+from nismo.gradients.models import Moves, Trial
 from nismo.gradients.structure import evaluations
+from nismo.parallel.dispatch import Derive
 
 TRIED, CONFIRMED = 32, 128  # draws
 NODES = (0, 3, 4, 5, 7, 9, 13, 19, 27)
@@ -25,6 +27,7 @@ MOST_NEWTON_STEPS, FIRST_STEPS = 4, 7
 WORTH_TRYING = 0.85  # the share of the cost that a change must be able to bring it under
 TRIAL_SHARE = 0.05  # of the most calls, for one trial
 HUB_VARIANCE = 0.01  # for each hub, about what a Morph leaves
+SETTLING_TURNS = 3
 FEWEST_DRAWS = 750
 LARGEST_TAIL = 300.0
 
@@ -72,11 +75,15 @@ def fewest_calls(recipe: Recipe) -> float:
 
 def tuned(run: Run, best: Route, draws: Array, most: float) -> Route:
     """Spend more on a draw for as long as that lowers the whole cost, and stays under ``most``."""
+    draws = best.recipe.coordinates.straightened(draws)
     with suppress(CutShort):
         while (better := _improved(run, best, draws[:TRIED], most)) is not best:
             best = better
         if best.calls(run.target) < 2 * most:
             # Rare failures need more draws to show, and may call for more.
+            draws = (
+                _settled(run, best, draws) if isinstance(best.recipe.coordinates, Bent) else draws
+            )
             hoped, best = best.rank(run.target), measured(run, best.recipe, draws)
             while best.rank(run.target) > hoped + math.log(2):
                 if (better := _improved(run, best, draws, most)) is best:
@@ -117,15 +124,28 @@ def _changes(recipe: Recipe) -> Iterator[tuple[Plan, float]]:
         yield replace(plan, newton_steps=plan.newton_steps + 1), 0.3
 
 
-def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
-    """A path back from a draw has the weight that a new draw would have if it ended there."""
-    route = Route(recipe, 0.0, np.empty(0), len(draws))
-    draws = recipe.coordinates.straightened(draws)
-    name, cost = f"{len(draws)} trials {route.name}", recipe.cost(Trial.PATHS)
-    with run.pool.section(name, partial(Trial, recipe, run.seed), cost) as pool:
+def _settled(run: Run, route: Route, draws: Array) -> Array:
+    """The draws, moved where funnels are straight, so that they enter necks that a chain missed."""
+    annealing = route.recipe.plan.annealing
+    steps = SETTLING_TURNS * max(annealing.steps // annealing.turns, 2 * FIRST_STEPS)
+    recipe = replace(route.recipe, plan=Plan(0, 0, Annealing(steps, SETTLING_TURNS)))
+    return _blobs(
+        run, f"moves {route.name}", partial(Moves, recipe, run.seed), recipe.cost(), draws
+    )
+
+
+def _blobs(run: Run, name: str, derive: Derive, cost: int, draws: Array) -> Array:
+    with run.pool.section(name, derive, cost) as pool:
         if (found := pool.evaluate(draws)) is None or len(found) < len(draws):
             raise CutShort
-    weights = np.clip(np.nan_to_num(np.asarray(found.blobs), nan=-np.inf), -1e100, 1e100)
+    return np.asarray(found.blobs)
+
+
+def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
+    """A path back from a draw has the weight that a new draw would have if it ended there."""
+    route, trial = Route(recipe, 0.0, np.empty(0), len(draws)), partial(Trial, recipe, run.seed)
+    name, cost = f"{len(draws)} trials {route.name}", recipe.cost(Trial.PATHS)
+    weights = np.fmax(_blobs(run, name, trial, cost, draws), -1e100).clip(max=1e100)
     variances = weights.var(axis=1, ddof=1)
     # A few paths that fail cost only their share, and a few large weights are counted apart.
     spread = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
