@@ -6,7 +6,14 @@ from cases import SHAPES, Counted, boxed, gaussian, log_normal, modes
 from scipy import special, stats
 
 import nismo
+from nismo.adapt.archive import Population
 from nismo.adapt.cube import Prior
+from nismo.adapt.run import Run
+from nismo.adapt.tempering import Tempering
+from nismo.core.progress import silent
+from nismo.morph.layered import Layers
+from nismo.morph.training import condense
+from nismo.parallel.pool import Pool
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -134,3 +141,15 @@ def test_draws_at_twice_the_period_lead_to_the_period():
 
     case = boxed(log_likelihood, sampler, [(1, 10), (0, 1)], special.logsumexp(near([2.9, 0.4])[1]))
     case.check(nismo.evidence(case.model, case.draws(), rng=0))
+
+
+def test_copies_of_one_point_in_a_narrow_peak_are_spread():
+    case = gaussian(2, narrowest=1e-3)
+    rng, layers = np.random.default_rng(0), Layers(case.model.bounds, ())
+    run = Run(Pool(case.model), layers, 0.01, 0, silent, np.inf)
+    run.begin(stage=1)
+    points = np.vstack([np.zeros((400, 2)), rng.uniform(-10, 10, (400, 2))])
+    tempering = Tempering(run, Population(None, beta=1.0))
+    tempering.morph = layers.quick(condense(points[400:], np.ones(400)))
+    spread = tempering._spread(tempering._evaluate(points))
+    assert np.unique(spread.points, axis=0, return_counts=True)[1].max() < 5

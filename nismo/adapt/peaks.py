@@ -16,6 +16,7 @@ from nismo.morph.triangular import MEAN, Triangular
 from nismo.parallel.pool import Pool
 
 STEP = 1e-4  # of finite differences, in posterior widths
+RESOLUTION = 1e-14
 FAR_NARROWER = 20.0  # times
 MAX_NDIM = 250  # past this a peak's Hessian costs too many calls
 
@@ -171,7 +172,11 @@ def laplace(pool: Pool, frame: Frame, point: Array, least: float = -np.inf) -> t
     gain = 0.5 * float(np.sum(((up - down) / (2 * used) @ root) ** 2))
     if top + gain + np.linalg.slogdet(root)[1] + 0.5 * ndim * LOG_2PI < least - 3:
         raise NoPeak
-    return replace(frame, mean=frame.mean + frame.factor @ peak, factor=frame.factor @ root), gain
+    mean, factor = frame.mean + frame.factor @ peak, frame.factor @ root
+    # In the frame of a mode whose draws are all one point, every step is lost in rounding.
+    if (np.linalg.norm(factor, axis=1) < RESOLUTION * np.abs(mean)).any():
+        raise NoPeak
+    return replace(frame, mean=mean, factor=factor), gain
 
 
 def summit(

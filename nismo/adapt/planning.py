@@ -101,9 +101,10 @@ def another_round_pays(run: Run, archive: Archive) -> bool:
     if run.pool.out_of_time or run.pool.calls_left < 3 * LEAST_PILOT:
         return False
     never_limited = archive.rounds[-1].limit == math.inf
-    if cut_short_earlier(run, archive) or (archive.symmetry is None and never_limited):
-        return True
-    return len(archive.rounds) < MOST_ROUNDS and worth_improving(run, archive)
+    unsought = archive.symmetry is None and never_limited
+    return cut_short_earlier(run, archive) or (
+        len(archive.rounds) < MOST_ROUNDS and (unsought or worth_improving(run, archive))
+    )
 
 
 def variance_left(archive: Archive) -> float:

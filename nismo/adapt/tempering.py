@@ -40,6 +40,7 @@ STAND_IN = -1e6  # a constant log likelihood below this is taken to mean "exclud
 MOST_UNDEFINED = 0.25  # a larger share of the prior that gives NaN may well hold the posterior
 FEWEST_PARTICLES = 200  # that can be trusted to keep a mode
 MAX_STEPS = 400
+CROWDED = 0.2  # the share of the particles that one point must not hold
 MOST_STAGES = 6  # whose Morphs and draws join the archive
 MAX_FIRST_DRAWS = 1_000_000
 
@@ -227,10 +228,15 @@ class Tempering:
         """Where the Morph is thin, copies stay put; spread them so that the next fit sees more."""
         lag = self._lag(particles)
         stuck = lag > max(np.median(lag) + 2, np.quantile(lag, 0.9))
-        if not stuck.any():
+        # One point in a peak that is far narrower than the rest can take over the population.
+        _, which, counts = np.unique(
+            particles.points, axis=0, return_inverse=True, return_counts=True
+        )
+        crowded = counts[which.ravel()] > CROWDED * len(particles)
+        if not (stuck := stuck | crowded).any():
             return particles
         few = particles[stuck]
-        for scale in np.geomspace(1, 0.01, 8):
+        for scale in np.geomspace(1, 1e-5, 20) if crowded.any() else np.geomspace(1, 0.01, 8):
             few = self._sweep(few, self._local(particles, scale))[0]
         return Candidates.join([particles[~stuck], few])
 
