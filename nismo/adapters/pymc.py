@@ -20,10 +20,8 @@ from nismo.model.draws.libraries import arviz_stats
 from nismo.model.draws.mixing import complaints
 from nismo.model.draws.names import element_names, some
 from nismo.model.draws.table import Table
-from nismo.model.fit import Fit, Parameters, Stored
+from nismo.model.fit import Fit, Parameters, Stored, too_many_lost
 from nismo.model.simplexes import SUFFIX
-
-MOST_LOST = 0.05  # the share of draws that rounding may put on a bound
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def take(model: Any, draws: Any, weights: Any, shown: Mapping[Any, Shown] | None
     to_free = _to_free(model, own, free)
     points = to_free(_to_own(shown, own)(found.points))
     usable: Any = np.isfinite(points).all(axis=1)
-    if usable.mean() < 1 - MOST_LOST:
+    if too_many_lost(points):
         outside = [v.name for v, s in zip(variables, free.slices, strict=True)
                    if not np.isfinite(points[:, s]).all()]  # fmt: skip
         raise InputError(

@@ -15,10 +15,10 @@ from nismo.model.draws import Draws, read_draws
 from nismo.model.draws.containers import LOG_WEIGHTS, WEIGHTS
 from nismo.model.draws.libraries import is_shuffled_count
 from nismo.model.draws.names import loosely, split_name
+from nismo.model.fit import too_many_lost
 
 END_OF_WARM_UP = "# Adaptation terminated"
 ROUNDED = 1e-4  # of the size of a sum's terms; six digits leave less
-MOST_LOST = 0.05  # the share of draws that rounding may put on a bound
 
 
 def unconstrained(
@@ -41,7 +41,7 @@ def unconstrained(
         except RuntimeError as error:
             out[:], failure = np.nan, f"Stan says: {str(error).strip()}"
     usable: Any = np.isfinite(points).all(axis=1)
-    if usable.mean() < 1 - MOST_LOST:
+    if too_many_lost(points):
         example = validate.describe(draws.points[~usable][-1, :8], names[:8])
         raise InputError(
             f"{1 - usable.mean():.0%} of the draws break the program's constraints, such as "

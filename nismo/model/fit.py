@@ -14,6 +14,14 @@ from nismo.model.draws import Draws
 
 LEAST_MISMATCH = 0.05  # nats; a Boltzmann code differs by less between machines
 ROUNDING = 2e-5  # of a number that was written to six digits, with room to spare
+# Shares of the draws: that rounding may put past a bound, and that stuck chains may put on one.
+MOST_OUTSIDE, MOST_ON_BOUNDS = 0.05, 0.9
+
+
+def too_many_lost(points: Array) -> bool:
+    """Of unconstrained draws, in which NaN is outside the support and infinity on its edge."""
+    outside, lost = (np.mean(bad.any(axis=1)) for bad in (np.isnan(points), ~np.isfinite(points)))
+    return bool(outside > MOST_OUTSIDE or lost > MOST_ON_BOUNDS)
 
 
 def prior_draws_wanted(ndim: int) -> int:

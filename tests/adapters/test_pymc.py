@@ -301,3 +301,9 @@ def test_a_graph_that_cannot_be_batched():
         pm.Potential("y", pt.log(pt.linalg.det(pt.diag(pt.exp(x)))))
     draws = {"x": np.random.default_rng(0).normal(1, 1, (N, 2))}
     assert_close(nismo.evidence(model, draws, rng=0), 1.0)
+
+
+def test_a_chain_that_stuck_on_a_bound_is_dropped(uncompiled):
+    model, draws, logz = yearly()
+    draws["rate"][0, : N // 2, 0] = 0
+    assert_close(nismo.evidence(model, draws, rng=0), logz)
