@@ -195,3 +195,30 @@ def test_the_error_bar_holds(name):
     assert all(result.reliable for result in runs)
     assert abs(sigmas.mean()) < 0.7
     assert np.mean(np.abs(sigmas) < 2) >= 0.85
+
+
+def test_a_shelf_far_below_the_draws_of_a_log_scale():
+    """3% of the mass lies nine deviations below the draws of the scale."""
+    size = 40
+
+    def log_prior(t):
+        return np.logaddexp(
+            log_normal(t, 0, 0.3) + np.log(0.97), log_normal(t, -2.7, 0.5) + np.log(0.03)
+        )
+
+    def log_density(x):
+        return log_prior(x[:, 0]) + log_normal(x[:, 1:], 0, np.exp(x[:, :1])).sum(axis=1)
+
+    def gradient(x):
+        t, pull = x[:, 0], x[:, 1:] * np.exp(-2 * x[:, :1])
+        slope = (log_prior(t + 1e-6) - log_prior(t - 1e-6)) / 2e-6
+        return np.column_stack([slope + (pull * x[:, 1:]).sum(axis=1) - size, -pull])
+
+    def sampler(n, rng):
+        t = rng.normal(0, 0.3, (n, 1))
+        return np.hstack([t, np.exp(t) * rng.normal(size=(n, size))])
+
+    model = nismo.CallableModel.from_log_density(log_density, size + 1, gradient_fn=gradient)
+    case = Case(model, sampler, 0.0)
+    for seed in range(3):
+        case.check(nismo.evidence(model, case.draws(seed=seed), logzerr=0.005, rng=seed))

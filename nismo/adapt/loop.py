@@ -12,7 +12,7 @@ from nismo.adapt.fitting import refit
 from nismo.adapt.mixing import mixed
 from nismo.adapt.restart import restarted
 from nismo.adapt.run import Run
-from nismo.adapt.scouts import SCOUTS, search
+from nismo.adapt.scouts import FOR_HUBS, SCOUTS, search
 from nismo.adapt.undefined import refuse_near_mass
 from nismo.core.candidates import Candidates
 from nismo.core.progress import Progress
@@ -52,7 +52,7 @@ def _round(run: Run, archive: Archive) -> Archive:
         fit, archive = refit(run, archive)
         pilot = run.afford(planning.pilot_size(run, archive), 0.4)
         archive = archive.plus(run.draw("pilot", fit, pilot))
-    for name, scout in SCOUTS.items():
+    for name, scout in (FOR_HUBS if run.of_hubs else SCOUTS).items():
         if run.pool.out_of_time:
             break
         before = run.pool.n_calls

@@ -46,7 +46,7 @@ def mixed(run: Run, archive: Archive, fit: Density) -> tuple[Density, Forecast]:
     guard = np.clip(
         GUARD_PER_VARIANCE * variance + GUARD_CALLS * run.target**2, LEAST_GUARD, MOST_GUARD
     )
-    guards = [b.density for b in recent if b.density and b.source in ("edges", "wider")]
+    guards = [b.density for b in recent if b.density and b.source in ("edges", "wider", "shelves")]
     guarded = (1 - guard) * best / best.sum() + guard * shares_of(
         guards or [replace(fit, tail=1.0)]
     )

@@ -23,6 +23,7 @@ class Run:
     report: Reporter
     limit: float  # on all calls; each stage gives the pool a part of it
     prior_draws: Array | None = None  # for a model that has no transform
+    of_hubs: bool = False  # whether its model is the marginal density of some of the axes
     cut_short: bool = False  # whether a limit has refused calls to the present round
     undefined: list[Candidates] = field(default_factory=list)  # its points that gave NaN
     weigher: Weigher = field(default_factory=Weigher)

@@ -20,6 +20,7 @@ from nismo.gradients.structure import Structure
 from nismo.model.callable import CallableModel
 
 STEP = 0.02  # of the differences that give the coupled axes' curvatures, in their usual widths
+RESOLUTION = 1e-12
 FLATTEST = 1e-6  # of a single's usual curvature
 Streams = Sequence[np.random.Generator]  # one a row, so that a row comes out the same in any batch
 
@@ -115,6 +116,7 @@ class Conditional:
         start = _normal(streams, len(self.structure.coupled))
         end, work = self._annealed(law, y, start, streams)
         y[:, self.structure.coupled] = law.coupled.outward(end)
+        y[self._is_too_narrow(law)] = np.nan
         found = self.evaluate(y)
         return found.under(found.log_q0 + self._log_q(law, log_q, end) + work)
 
@@ -136,6 +138,18 @@ class Conditional:
         end = self._annealed(law, y, law.coupled.inward(y[:, coupled]), streams, settled=True)[0]
         y[:, coupled] = law.coupled.outward(end)
         return y
+
+    def _is_too_narrow(self, law: Law) -> Array:
+        """Far down a neck a draw rounds onto its mean, where the density would be far too high."""
+        if isinstance(law.coupled, Ellipsoid):
+            return np.zeros(len(law.centre), bool)
+        assert isinstance(self.start, Regression)
+        widths, latent = (
+            np.hstack([law.widths, 1 / law.coupled.band[:, :, 0]]),
+            self.structure.latent,
+        )
+        sizes = np.abs(law.centre[:, latent]) + self.start.spread[latent]
+        return np.asarray((widths < RESOLUTION * sizes).any(axis=1))
 
     def _log_q(self, law: Law, of_singles: Array, unit: Array) -> Array:
         coupled = _log_normal(unit).sum(axis=1) - law.coupled.log_volume

@@ -66,8 +66,8 @@ class Structure:
         latent = np.delete(np.arange(ndim := graph.links.shape[0]), hubs)
         if len(latent) < max(LEAST_LATENT, len(hubs) / 2):
             return None
-        alone = graph.links[latent][:, latent].sum(axis=1) == 0
-        coupled, blocks = _banded(graph.links, latent[~alone])
+        single = graph.links[latent][:, latent].sum(axis=1) == 0
+        coupled, blocks = _banded(graph.links, latent[~single])
         links = graph.links[coupled][:, coupled] + sparse.csr_array(
             sparse.identity(len(coupled), bool)
         )
@@ -77,7 +77,9 @@ class Structure:
         if too_dense or flops > MOST_FLOPS * max(ndim / 1_000, 1):
             return None
         tied = len(graph.central) > 0 or np.mean(graph.links[latent][:, hubs].sum(axis=1) > 0) > 0.5
-        return cls(hubs, latent[alone], coupled, rows, columns, _colours(links), blocks, bool(tied))
+        return cls(
+            hubs, latent[single], coupled, rows, columns, _colours(links), blocks, bool(tied)
+        )
 
 
 def evaluations(n_hubs: int) -> int:
@@ -90,11 +92,16 @@ def stems(names: tuple[str, ...]) -> list[str]:
     return [re.sub(r"\[.*|\d+", "", name) for name in names]
 
 
-def _scalars(names: tuple[str, ...]) -> Array:
-    """The axes that stand alone among vectors. They set scales, however few they are tied to."""
+def alone(names: tuple[str, ...]) -> Array:
+    """The axes of variables that are too small to be groups."""
     sizes = Counter(given := stems(names))
-    alone = np.flatnonzero([sizes[stem] <= FEW for stem in given])
-    return alone if len(alone) <= min(len(names) / 2, MOST_TIED) else alone[:0]
+    return np.flatnonzero([sizes[stem] <= FEW for stem in given])
+
+
+def _scalars(names: tuple[str, ...]) -> Array:
+    """Those, if they stand among groups. They set scales, however few they are tied to."""
+    found = alone(names)
+    return found if len(found) <= min(len(names) / 2, MOST_TIED) else found[:0]
 
 
 def _hubs(graph: Graph, scalars: Array) -> list[Array]:

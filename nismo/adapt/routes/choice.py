@@ -50,6 +50,7 @@ class Routes:
     run: Run
     coordinates: Unbounded
     draws: Sample  # in those coordinates
+    automatic: bool  # such a gradient may be slow to compile, so it is left until it is needed
     known: dict[bool, Route | None] = field(default_factory=dict)
     tried: dict[Recipe, Route] = field(default_factory=dict)
     chosen: Route | None = None
@@ -63,13 +64,10 @@ class Routes:
         x = archive.draws.x
         coordinates = Unbounded.of(run.layers.bounds, model.periodic, x)
         draws = Sample(coordinates.free(x), archive.draws.weights)
-        routes = cls(run, coordinates, draws)
-        try:
-            routes._check()
-        except Exception as error:  # a library may not know how to differentiate a step
-            if automatic or isinstance(error, CutShort):
-                return None
-            raise
+        routes = cls(run, coordinates, draws, automatic)
+        if not automatic:
+            with suppress(CutShort):
+                routes._check()
         return routes
 
     def at_once(self) -> bool:
@@ -135,6 +133,11 @@ class Routes:
     @cached_property
     def survey(self) -> Survey | None:
         """None if a limit cut it short, since a copy could then go uncounted."""
+        if self.automatic:
+            try:
+                self._check()
+            except Exception:  # a library may not know how to differentiate a step
+                return None
         with self._limited():
             return surveyed(self.run, self.coordinates, self._shuffled, self._widths)
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from nismo.adapt import last_stage, planning, verdict
 from nismo.adapt.archive import Archive
-from nismo.adapt.forecast import Forecast
+from nismo.adapt.forecast import TAIL, Forecast
 from nismo.adapt.loop import adapt_within_limits
 from nismo.adapt.routes.choice import Routes
 from nismo.adapt.routes.tuning import Route
@@ -82,7 +82,7 @@ def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
 
 def _before_annealing(archive: Archive) -> Forecast:
     """A neck that a fair Morph could not follow is not counted on annealing either."""
-    known = [r.forecast for r in archive.rounds[-1:] if r.forecast.variance < planning.HOPELESS]
+    known = [r.forecast for r in archive.rounds[-1:] if r.forecast.variance < TAIL]
     return Forecast(np.nan, np.nan, 0, 0, np.empty(0), np.empty(0), sum(f.unreached for f in known))
 
 
@@ -90,7 +90,7 @@ def _within(run: Run, pool: Pool) -> Run:
     """A run on a section's pool, whose progress is in the user's calls."""
     report = changed(run.report, lambda now: now.counted(run.pool.total_calls, pool.cost))
     layers = Layers(pool.model.bounds, (), run.layers.expired)
-    return Run(pool, layers, run.target, run.seed, report, pool.max_calls)
+    return Run(pool, layers, run.target, run.seed, report, pool.max_calls, of_hubs=True)
 
 
 def _drawn(run: Run, archive: Archive | None, forecast: Forecast, known: float) -> NISMOResult:

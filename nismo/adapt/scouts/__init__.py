@@ -16,11 +16,13 @@ from nismo.adapt.scouts import (
     necks,
     scales,
     search,
+    shelves,
     wider,
 )
 from nismo.morph.density import Density
 
-SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
+Scouts = dict[str, Callable[[Run, Archive, Density], list[Batch]]]
+SCOUTS: Scouts = {
     "draws": draws.scout,
     "edges": edges.scout,
     "necks": necks.scout,
@@ -31,3 +33,4 @@ SCOUTS: dict[str, Callable[[Run, Archive, Density], list[Batch]]] = {
     "harmonics": harmonics.scout,
     "search": search.scout,
 }
+FOR_HUBS: Scouts = {"shelves": shelves.scout, **SCOUTS}
