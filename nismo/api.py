@@ -3,8 +3,8 @@
 from concurrent.futures import Executor
 from typing import Any
 
-from nismo import adapters
 from nismo.adapt.main import estimate
+from nismo.adapters import take
 from nismo.core import storage, validate
 from nismo.core.progress import ProgressOption
 from nismo.results.result import NISMOResult
@@ -62,7 +62,7 @@ def evidence(
         in ``{"prior_only": 1}``. Log Z is then for the normalised prior.
     """
     return estimate(
-        adapters.take(model, draws, weights, prior),
+        take(model, draws, weights, prior),
         logzerr=logzerr,
         max_likelihood_calls=max_likelihood_calls,
         max_wall_time=max_wall_time,

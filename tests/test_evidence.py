@@ -19,7 +19,7 @@ from cases import (
 )
 
 import nismo
-from nismo.adapt import last_stage
+from nismo.adapt import planning
 from nismo.morph import conditional
 from nismo.parallel import pool
 
@@ -253,7 +253,7 @@ def test_a_nan_at_a_distant_bound_is_far_from_the_mass(seed):
 
 
 def test_walks_take_over_with_a_size_from_a_pilot_pass(monkeypatch):
-    monkeypatch.setattr(last_stage, "HOPELESS", -1)
+    monkeypatch.setattr(planning, "HOPELESS", -1)
     case = funnel(3)
     case.check(result := nismo.evidence(case.model, case.draws(), rng=0))
     assert result.metadata["settings"]["proposal_scheme"] == "en-rwalk"

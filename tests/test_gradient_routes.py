@@ -66,7 +66,7 @@ def test_modes_of_independent_axes_are_still_sought():
         log_density, 32, gradient_fn=lambda x: (np.tanh(100 * x) - x) * 100
     )
     case = Case(model, lambda n, rng: rng.normal(1, 0.1, (n, 32)), 32 * np.log(2))
-    case.check(nismo.evidence(model, case.draws(), rng=0))
+    case.check(nismo.evidence(model, case.draws(500), logzerr=0.05, rng=0), 0.05)
 
 
 @pytest.mark.parametrize("size", [40, 400])

@@ -11,7 +11,7 @@ from cases import Counted, Normal, bananas, boxed, fingerprint, gaussian, log_no
 
 import nismo
 from nismo import NISMOSampler
-from nismo.adapt import last_stage
+from nismo.adapt import planning
 from nismo.parallel.journal import Journal
 from nismo.parallel.session import PROBE_CALLS, WITNESSES
 
@@ -166,7 +166,7 @@ def test_a_finished_run_needs_no_time(tmp_path):
 
 
 def test_walks_keep_to_a_budget_over_several_legs(tmp_path, monkeypatch):
-    monkeypatch.setattr(last_stage, "HOPELESS", -1)
+    monkeypatch.setattr(planning, "HOPELESS", -1)
     path, made = tmp_path / "run.db", 0
     for budget in (45_000, 70_000):
         result, more = leg(path, CASE.draws(), logzerr=1e-3, max_likelihood_calls=budget)
