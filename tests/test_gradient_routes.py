@@ -58,6 +58,7 @@ def test_a_dense_model_is_annealed(ndim, shape, error):
     assert result.info["annealing_steps"]
 
 
+@pytest.mark.slow
 def test_modes_of_independent_axes_are_still_sought():
     def log_density(x):
         return np.logaddexp(*(log_normal(x, mean, 0.1) for mean in (-1, 1))).sum(axis=1)
