@@ -29,6 +29,7 @@ TRIAL_SHARE = 0.05  # of the most calls, for one trial
 HUB_VARIANCE = 0.01  # for each hub, about what a Morph leaves
 SETTLING_TURNS = 3
 FEWEST_DRAWS = 750
+HEAVY_TAIL = 4.0
 LARGEST_TAIL = 300.0
 
 
@@ -49,9 +50,15 @@ class Route:
         """Of a weight over its mean, if that is log-normal."""
         return math.expm1(min(self.variance, 500))
 
+    @property
+    def planned_variance(self) -> float:
+        """The same, with room for the heavy tail that blocks have until they are annealed."""
+        bare = len(self.recipe.structure.coupled) and not self.recipe.plan.annealing.steps
+        return self.weight_variance * (HEAVY_TAIL if bare else 1)
+
     def joined(self, hubs: Forecast) -> Forecast:
         """The hubs' forecast, with the weight's own scatter."""
-        bulk = (1 + hubs.bulk_variance) * (1 + min(self.weight_variance, 1e30)) - 1
+        bulk = (1 + hubs.bulk_variance) * (1 + min(self.planned_variance, 1e30)) - 1
         masses = np.append(hubs.tail_mass, np.full(len(self.tail), 1 / self.n_tried))
         order = np.argsort(-(ratios := np.append(hubs.tail_ratio, self.tail)))
         return replace(hubs, bulk_variance=bulk, tail_mass=masses[order], tail_ratio=ratios[order])
@@ -60,7 +67,7 @@ class Route:
         """About how many it takes to reach an error. Few draws cannot say how large a tail is."""
         n_hubs = len(self.recipe.structure.hubs)
         tail = np.minimum(self.tail, LARGEST_TAIL).sum() / self.n_tried
-        variance = (1 + HUB_VARIANCE * n_hubs) * (1 + self.weight_variance) - 1 + tail
+        variance = (1 + HUB_VARIANCE * n_hubs) * (1 + self.planned_variance) - 1 + tail
         fixed = evaluations(n_hubs) if n_hubs else FEWEST_DRAWS
         return self.recipe.cost() * (fixed + MARGIN * variance / target**2)
 
