@@ -223,3 +223,87 @@ def test_a_shelf_far_below_the_draws_of_a_log_scale():
     case = Case(model, sampler, 0.0)
     for seed in range(3):
         case.check(nismo.evidence(model, case.draws(seed=seed), logzerr=0.005, rng=seed))
+
+
+def around_a_mean(log_first, slope_first, first_draws, size=40):
+    """Unit normals about their mean, which is the first axis; but the second has its own law."""
+
+    def log_density(x):
+        others = log_normal(x[:, 2:], x[:, :1]).sum(axis=1)
+        return log_normal(x[:, 0]) + log_first(x[:, 1] - x[:, 0]) + others
+
+    def gradient(x):
+        pulls = np.column_stack([slope_first(x[:, 1] - x[:, 0]), x[:, :1] - x[:, 2:]])
+        return np.column_stack([-x[:, 0] - pulls.sum(axis=1), pulls])
+
+    def sampler(n, rng):
+        offsets = np.column_stack(
+            [np.zeros(n), first_draws(n, rng), rng.normal(size=(n, size - 1))]
+        )
+        return rng.normal(size=(n, 1)) + offsets
+
+    model = nismo.CallableModel.from_log_density(log_density, size + 1, gradient_fn=gradient)
+    return Case(model, sampler, 0.0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_minor_mode_of_one_group_that_the_draws_show(seed):
+    def log_first(z):
+        return np.logaddexp(log_normal(z) + np.log(0.992), log_normal(z, 12) + np.log(0.008))
+
+    case = around_a_mean(
+        log_first,
+        lambda z: (log_first(z + 1e-6) - log_first(z - 1e-6)) / 2e-6,
+        lambda n, rng: rng.normal(12 * (np.arange(n) % 125 == 0)),
+    )
+    result = nismo.evidence(case.model, case.draws(3_000, seed), logzerr=0.005, rng=seed)
+    assert abs(case.sigma(result)) < 4
+    assert result.posterior_weights @ (result.all_points[:, 1] > 7) > 0.004
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hard_edge_within_a_group(seed):
+    case = around_a_mean(
+        lambda z: np.where(z < 0.7, log_normal(z) - special.log_ndtr(0.7), -np.inf),
+        np.negative,
+        lambda n, rng: special.ndtri(rng.random(n) * special.ndtr(0.7)),
+    )
+    case.check(nismo.evidence(case.model, case.draws(), logzerr=0.03, rng=seed), 0.03)
+
+
+def test_a_run_that_used_up_its_limit_resumes(tmp_path):
+    case, seen = counted(CASES["a chain"])
+
+    def run(limit):
+        options = {"max_likelihood_calls": limit, "checkpoint": tmp_path / "run"}
+        return nismo.evidence(case.model, case.draws(1_000), logzerr=1e-4, rng=1, **options)
+
+    first, again, more = run(20_000), run(20_000), run(22_000)
+    assert (again.logz, again.n_likelihood_calls) == (first.logz, first.n_likelihood_calls)
+    assert len(seen) - 20 <= more.n_likelihood_calls <= 22_000  # a resumed run tests the model
+    assert more.reliable
+    assert len(more.candidates) > len(first.candidates)
+
+
+def test_the_mirror_image_of_an_angle_is_counted():
+    def log_density(x):
+        return log_normal(np.cos(x[:, 0]), 0.5, 0.02) + log_normal(x[:, 1:], np.cos(x[:, :1])).sum(
+            1
+        )
+
+    def gradient(x):
+        pulls = np.cos(x[:, :1]) - x[:, 1:]
+        of_cosine = (0.5 - np.cos(x[:, 0])) / 0.02**2 - pulls.sum(axis=1)
+        return np.column_stack([-np.sin(x[:, 0]) * of_cosine, pulls])
+
+    def sampler(n, rng):
+        cosine = rng.normal(0.5, 0.02, (n, 1))
+        return np.hstack([np.arccos(cosine), rng.normal(cosine, 1, (n, 32))])
+
+    bounds = [(-np.pi, np.pi)] + [(None, None)] * 32
+    model = nismo.CallableModel.from_log_density(
+        log_density, 33, bounds=bounds, periodic=[0], gradient_fn=gradient
+    )
+    case = Case(model, sampler, np.log(2 / 0.75**0.5))
+    case.check(result := nismo.evidence(model, case.draws(), logzerr=0.03, rng=0), 0.03)
+    assert result.info["symmetries"]

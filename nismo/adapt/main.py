@@ -1,5 +1,6 @@
 """`evidence` for a ``CallableModel``: take in the draws, adapt q0, sample, and check."""
 
+import math
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -100,6 +101,15 @@ def _adapt_and_sample(
     pool, model, archive = run.pool, run.pool.model, start(run, draws, fit.stored)
     routes = Routes.of(run, archive, fit.automatic_gradient)
     if not (routes and routes.at_once()):
+        if (
+            routes
+            and model.ndim > validate.MAX_DENSE
+            and min(pool.max_calls, pool.deadline) < math.inf
+        ):
+            raise InputError(
+                "The limit on calls or time left too little to use the gradient, which "
+                f"{model.ndim:,} parameters need. Raise it; a checkpoint keeps the work so far."
+            )
         refuse_too_many(model.ndim)
         enough = routes.beat if routes else lambda archive: False
         archive = adapt_within_limits(run, archive, enough, draws is not None)

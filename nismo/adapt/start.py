@@ -35,6 +35,8 @@ def start(run: Run, draws: Sample | None, stored: Stored | None) -> Archive:
     run.begin(stage=0)
     pool.prepaid = PointIndex(journal.earlier[: leg["n_pieces"]])
     pool.n_calls = max(archive.n_calls, leg["n_calls"])
+    pool.prepaid_sections = leg.get("sections", {})
+    pool.sections = dict(pool.prepaid_sections)
     if archive.n_points < leg["n_points"]:
         assert journal.points.rows is not None
         paid = journal.points.rows[archive.n_points : leg["n_points"]]
@@ -43,6 +45,9 @@ def start(run: Run, draws: Sample | None, stored: Stored | None) -> Archive:
             archive = replace(archive, population=_from_where_it_was(run, paid))
     if draws is not None and not archive.made_by("draws"):
         archive = _vetted(run, archive, draws, stored)
+        if pool.model.gradient_fn is not None and not pool.out_of_time:  # no round may follow
+            archive = replace(archive, n_calls=pool.n_calls, n_points=journal.n_points)
+            journal.put("archive", archive)
     return archive
 
 
@@ -59,6 +64,7 @@ def _leg(run: Run, archive: Archive) -> dict[str, Any]:
     stored = sum(int(piece.n_calls.sum()) for piece in journal.earlier) + archive.n_undefined
     leg = {
         "settings": settings,
+        "sections": journal.get("sections") or {},
         "n_pieces": len(journal.earlier),
         "n_points": journal.n_points,
         "n_calls": stored + PROBE_CALLS * (journal.get("probe") is not None),

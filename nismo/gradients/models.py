@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -99,6 +100,22 @@ class Smooth(Seeded):
     def values(self, rows: Array) -> tuple[Array, None]:
         streams = self.streams(np.zeros((len(rows), 1)))
         return self.conditional.draw(self.conditional.law(rows), streams).log_psi, None
+
+
+class Central(Seeded):
+    """The same at the middle of each law, where a hard edge may cut those random numbers off."""
+
+    def values(self, rows: Array) -> tuple[Array, None]:
+        streams: Any = [_Medians()] * len(rows)
+        return self.conditional.draw(self.conditional.law(rows), streams).log_psi, None
+
+
+class _Medians:
+    def random(self, size: int) -> Array:
+        return np.full(size, 0.5)
+
+    def standard_normal(self, size: int) -> Array:
+        return np.zeros(size)
 
 
 class Exact(Seeded):

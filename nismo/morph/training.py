@@ -68,8 +68,7 @@ def refuse_too_many(ndim: int) -> None:
     if ndim > validate.MAX_DENSE:
         raise InputError(
             f"A Morph of {ndim:,} parameters is past the limit of {validate.MAX_DENSE:,}. "
-            "nismo.evidence takes more, given posterior draws, the model's gradient_fn, and limits "
-            "that leave it the calls and the time to use them."
+            "nismo.evidence takes more, given posterior draws and a gradient_fn that works."
         )
 
 

@@ -10,7 +10,7 @@ class PointIndex:
     """A sorted hash of some points, which keep their order."""
 
     def __init__(self, pieces: list[Candidates]) -> None:
-        self.rows = Candidates.join(pieces) if pieces else None
+        self.rows = Candidates.join(pieces) if any(map(len, pieces)) else None
         hashes = np.empty(0, np.uint64) if self.rows is None else _hash(self.rows.points)
         self.order = np.argsort(hashes, kind="stable")
         self.hashes = hashes[self.order]

@@ -7,7 +7,7 @@ earlier rows, plus the most that it can take, fit. Timing decides only how rows 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -92,6 +92,7 @@ class Pool:
             Local(model) if self.serial else Remote(model, executor, n_workers)
         )
         self.sections: dict[str, int] = {}  # the calls of each that has been closed
+        self.prepaid_sections: Mapping[str, int] = {}  # those of them that earlier legs made
         self.open: list[Pool] = []
         self.whole: Pool | None = None  # that this is a section of
         self.cost = 1  # in its calls
@@ -129,13 +130,13 @@ class Pool:
     def section(self, name: str, derive: Derive, cost: int) -> Iterator["Pool"]:
         """A pool for a model that is made from this one, and takes ``cost`` of its calls a row.
 
-        It has the same workers and limits, and what earlier legs filed under its name is paid for.
+        It has the same workers and limits, and a part of the checkpoint under its name.
         """
         self.journal.commit()
         part = Pool(derive(self.model), self.journal.section(name))
-        part.prepaid, part.n_calls = part.journal.points, part.journal.n_points
-        part.whole, part.cost = self, cost
-        self.sections.pop(name, 0)
+        part.whole, part.cost, part.n_calls = self, cost, self.sections.pop(name, 0) // cost
+        if (stored := part.journal.points.rows) is not None:
+            part.prepaid = PointIndex([stored[: self.prepaid_sections.get(name, 0) // cost]])
         self.open.append(part)
         part.max_calls = part.n_calls + max(part.calls_left, 0)
         part.deadline, part.numbers = self.deadline, self.numbers
@@ -148,7 +149,9 @@ class Pool:
         finally:
             self.seconds_per_call = part.seconds_per_call and part.seconds_per_call / cost
             self.sections[name] = cost * self.open.pop().n_calls
-            self.journal.put("sections", self.sections)
+            most = dict(self.journal.get("sections") or {})
+            most[name] = max(most.get(name, 0), self.sections[name])
+            self.journal.put("sections", most)
 
     @contextmanager
     def tolerating(self, on_nan: Callable[[Candidates], object]) -> Iterator[None]:

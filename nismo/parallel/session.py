@@ -43,7 +43,6 @@ def open_pool(
         stack.callback(pool.runner.close)
         if checkpoint is not None:
             _claim(pool, settings, generator, seeded=rng is not None)
-            pool.sections = dict(journal.get("sections") or {})
         yield pool, generator
 
 

@@ -25,6 +25,8 @@ def findings(info: Mapping[str, Any]) -> Iterator[str]:
         named = printable(", ".join(hubs[:6])) + ", ..." * (len(hubs) > 6)
         count = f"{len(hubs)} hub" + "s" * (len(hubs) > 1)
         yield f"The other parameters were drawn given {count}: {named}."
+    elif "hubs" in info:
+        yield "The draws started from a Gaussian that was fitted to the gradients."
     if steps := info.get("annealing_steps"):
         yield f"Each draw was annealed in {steps:,} steps."
     if n_undefined := info.get("n_undefined"):

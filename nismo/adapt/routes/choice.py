@@ -115,11 +115,15 @@ class Routes:
         return best
 
     def _is_cheap(self, route: Route | None) -> bool:
-        return route is not None and route.calls(max(self.run.target, USUAL_TARGET)) < CHEAP
+        if route is None or BIAS_WEIGHT * route.unreached > self.run.target / 2:
+            return False
+        return route.calls(max(self.run.target, USUAL_TARGET)) < CHEAP
 
     def _tuned(self, by_hubs: bool, most: float) -> Route | None:
         if by_hubs not in self.known:
-            self.known[by_hubs], most = None, min(most, self.run.pool.calls_left)
+            pool = self.run.pool
+            most = min(most, pool.calls_left + sum(pool.prepaid_sections.values()))
+            self.known[by_hubs] = None
             recipe = self._by_hubs  # and the survey, each under a limit of its own
             with self._limited():
                 if not by_hubs and self.survey:
@@ -127,7 +131,9 @@ class Routes:
                 elif by_hubs and recipe and tuning.fewest_calls(recipe) < most:
                     first = self._measured(recipe)
                     if recipe.cost() <= SPARSE or first.variance < DENSE_AND_POOR:
-                        self.known[True] = tuning.tuned(self.run, first, self._shuffled, most)
+                        self.known[True] = tuning.tuned(
+                            self.run, first, self._shuffled, self.draws, most
+                        )
         return self.known[by_hubs]
 
     @cached_property
@@ -164,29 +170,30 @@ class Routes:
             other = self._from_ellipsoid(survey, bent)
             better = other.variance < WORTH_BENDING * first.variance
             first = other if better or bent.map_.gated.any() else first
-        return tuning.tuned(self.run, first, self._shuffled, most)
+        return tuning.tuned(self.run, first, self._shuffled, self.draws, most)
 
     def _from_ellipsoid(self, survey: Survey, coordinates: Coordinates) -> Route:
-        ndim = self.run.pool.model.ndim
+        ndim, copied = self.run.pool.model.ndim, bool(survey.phrases)
         size = int(np.clip(min(5 * ndim, MOST_FITTED / ndim), 200, 2_000))
         # In another order, so that these are seldom the draws that it is tried on.
         y = coordinates.straightened(self.draws.equal(size, self._rng(1)))
-        with probing(self.run.pool, type(coordinates).__name__, coordinates) as probes:
+        with probing(self.run.pool, type(coordinates).__name__, coordinates, 1 + copied) as probes:
             start = Ellipsoid.fit(y, probes.gradient(y))
-        recipe = Recipe(
-            coordinates, Structure.none(ndim), start, Plan(newton_steps=0), bool(survey.phrases)
-        )
+        recipe = Recipe(coordinates, Structure.none(ndim), start, Plan(newton_steps=0), copied)
         return self._measured(recipe)
 
     def _measured(self, recipe: Recipe) -> Route:
         if recipe not in self.tried:
             draws = recipe.coordinates.straightened(self._shuffled[: tuning.TRIED])
-            self.tried[recipe] = tuning.measured(self.run, recipe, draws)
+            self.tried[recipe] = tuning.Tests(self.run, draws).of(recipe)
         return self.tried[recipe]
 
     def _check(self) -> None:
         with probing(self.run.pool, "check", self.coordinates) as probes:
-            wrong = probes.wrong_axis(self._shuffled[0], self._widths)
+            # At one draw the gradient may merely be undefined.
+            wrong = probes.wrong_axis(self._shuffled[-1], self._widths) and probes.wrong_axis(
+                self._shuffled[0], self._widths
+            )
         if wrong is not None:
             axis, given, measured = wrong
             model, y = self.run.pool.model, self._shuffled[:1]

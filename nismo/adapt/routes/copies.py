@@ -16,6 +16,7 @@ from nismo.morph.copies import worth_fitting
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import IMPLIED, Exchange, Symmetry
 from nismo.morph.training import Sample
+from nismo.parallel.dispatch import Derive
 
 LARGEST_BLOCK = 12  # whose members are told apart
 
@@ -36,14 +37,25 @@ def find(
     sizes = np.bincount(places, pattern**2) + 1e-300
     rows = np.array([np.bincount(places, draw * pattern) for draw in draws]) / sizes
     derive = partial(Slice, coordinates, places, pattern, distinct)
-    with run.pool.section(f"slice {len(distinct)}", derive, 1) as pool:
+    if (symmetry := _distinct(run, f"slice {len(distinct)}", derive, rows)) is None:
+        return None
+    return Found(_lifted(symmetry, places), symmetry.described(distinct))
+
+
+def log_count(run: Run, draws: Array) -> float:
+    """Of the copies in the model's own coordinates, where a periodic axis has not been cut open."""
+    symmetry = _distinct(run, "angles", lambda model: model, draws)
+    return symmetry.log_order if symmetry else 0.0
+
+
+def _distinct(run: Run, name: str, derive: Derive, rows: Array) -> Symmetry | None:
+    with run.pool.section(name, derive, 1) as pool:
         tested = pool.evaluate(rows[: symmetries.TESTED_DRAWS])
-        layers = Layers(pool.model.bounds, ())
+        layers = Layers(pool.model.bounds, pool.model.periodic)
         if tested is None or (symmetry := symmetries.find(pool, layers, tested)[0]) is None:
             raise CutShort
-    if not symmetry or (tile := worth_fitting(symmetry, Sample(rows, np.ones(len(rows))))) is None:
-        return None
-    return Found(_lifted(tile[0].symmetry, places), tile[0].symmetry.described(distinct))
+    tile = worth_fitting(symmetry, Sample(rows, np.ones(len(rows)))) if symmetry else None
+    return tile[0].symmetry if tile else None
 
 
 def _kinds(

@@ -58,6 +58,6 @@ class Probes:
 
 
 @contextmanager
-def probing(pool: Pool, name: str, coordinates: Coordinates) -> Iterator[Probes]:
-    with pool.section(name, partial(Slopes, coordinates), 1) as section:
+def probing(pool: Pool, name: str, coordinates: Coordinates, cost: int = 1) -> Iterator[Probes]:
+    with pool.section(name, partial(Slopes, coordinates), cost) as section:
         yield Probes(section)

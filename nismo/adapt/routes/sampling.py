@@ -18,14 +18,17 @@ from nismo.adapt.undefined import Tolerance
 from nismo.core import validate
 from nismo.core.arrays import Array
 from nismo.core.progress import changed
-from nismo.gradients.models import Exact, Smooth
+from nismo.gradients.models import Central, Exact, Smooth
 from nismo.model.fit import prior_draws_wanted
 from nismo.morph.layered import Layers
 from nismo.morph.symmetry import Symmetry
 from nismo.morph.training import Sample
+from nismo.parallel.dispatch import Derive
 from nismo.parallel.pool import Pool
 from nismo.results import checks
 from nismo.results.result import Check, NISMOResult
+
+TESTED = 8  # draws of the hubs, at which their density must be finite
 
 
 class Seeds:
@@ -59,7 +62,9 @@ def by_route(run: Run, routes: Routes, whole: Archive) -> tuple[NISMOResult, dic
     info = {**verdict.described(searched, archive), **copies, **result.info}
     result = _whole(replace(result, info=info), pool.model, route)
     if not whole.rounds and searched is not run:
-        result = checks.left_unchecked(result, "other modes within a group")
+        result = checks.left_unchecked(result, "modes within a group that the draws missed")
+    if run.pool.model.periodic and run.pool.model.ndim > validate.MAX_DENSE:
+        result = checks.left_unchecked(result, "symmetries of the periodic parameters")
     if not hubs:
         result = checks.left_unchecked(result, "the neck of a funnel that the draws missed")
     return result, found
@@ -70,14 +75,23 @@ def _adapted(run: Run, routes: Routes, route: Route) -> tuple[Run, Archive]:
     run.begin(stage=2_000)
     hubs, home = route.recipe.structure.hubs, route.recipe.coordinates.straightened
     prior = run.from_prior(prior_draws_wanted(run.pool.model.ndim))
-    smooth, enough = partial(Smooth, route.recipe, run.seed), partial(routes.beat, by_hubs=route)
+    draws = Sample(home(routes.draws.x)[:, hubs], routes.draws.weights)
+    smooth, enough = _marginal(run, route, draws), partial(routes.beat, by_hubs=route)
     with run.pool.section(f"hubs {route.name}", smooth, route.recipe.cost()) as pool:
         inner = _within(run, pool)
         inner.prior_draws = home(routes.coordinates.free(prior))[:, hubs]
-        archive = start(inner, Sample(home(routes.draws.x)[:, hubs], routes.draws.weights), None)
+        archive = start(inner, draws, None)
         archive = replace(archive, symmetry=Symmetry.of(pool.model.bounds, ()))
         enough(archive := adapt_within_limits(inner, archive, enough))
     return inner, archive
+
+
+def _marginal(run: Run, route: Route, draws: Sample) -> Derive:
+    smooth = partial(Smooth, route.recipe, run.seed)
+    with run.pool.section(f"cuts {route.name}", smooth, route.recipe.cost()) as pool:
+        found = pool.evaluate(draws.equal(TESTED, run.rng))
+    is_cut = route.has_cuts or (found is not None and found.log_psi.min() == -np.inf)
+    return partial(Central, route.recipe, run.seed) if is_cut else smooth
 
 
 def _before_annealing(archive: Archive) -> Forecast:
@@ -102,7 +116,7 @@ def _drawn(run: Run, archive: Archive | None, forecast: Forecast, known: float) 
     stored = validate.max_candidates(model.model.ndim)
     most = planning.MOST_DRAWS // model.cost if pool.max_calls == math.inf else math.inf
     with pool.tolerating(tolerance := Tolerance(model, archive)):
-        least = max(last_stage.LEAST_DRAWS, pool.n_calls)
+        least = max(last_stage.LEAST_DRAWS, len(pool.prepaid))
         result = last_stage.planned_draws(run, q0, forecast, least, min(most, stored), known)
     return replace(result, info={"n_undefined": tolerance.count})
 

@@ -24,7 +24,8 @@ class Survey:
     log_copies: float = 0.0
 
 
-def surveyed(run: Run, coordinates: Unbounded, draws: Array, widths: Array) -> Survey:
+def surveyed(run: Run, coordinates: Unbounded, draws: Array, widths: Array) -> Survey | None:
+    """None if there are copies that only a Morph of all the axes can count."""
     names = run.pool.model.parameter_names
     with probing(run.pool, "graph", coordinates) as probes:
         graph = Prober(probes.gradient, draws[0], widths).graph()
@@ -34,6 +35,10 @@ def surveyed(run: Run, coordinates: Unbounded, draws: Array, widths: Array) -> S
     if len(names) <= (MAX_NDIM if structures else validate.MAX_DENSE):
         found.append(copies.find(run, coordinates, draws))
     best = max(filter(None, found), key=lambda one: one.symmetry.log_order, default=None)
+    counted = best.symmetry.log_order if best else 0.0
+    sought = coordinates.periodic and len(names) <= validate.MAX_DENSE
+    if sought and copies.log_count(run, coordinates.own(draws)) > counted + 1e-9:
+        return None
     if best is None or not best.symmetry:
         return Survey(coordinates, structures)
     folded = Folded(coordinates, Copies.fit(best.symmetry, draws))

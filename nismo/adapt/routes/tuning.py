@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from nismo.adapt.forecast import TAIL, Forecast
+from nismo.adapt.forecast import LARGEST_RATIO, TAIL, Forecast
 from nismo.adapt.peaks import CutShort
 from nismo.adapt.planning import MARGIN, MOST_DRAWS
 from nismo.adapt.run import Run
@@ -17,8 +17,10 @@ from nismo.core.arrays import Array
 from nismo.gradients.annealing import Annealing
 from nismo.gradients.bent import Bent
 from nismo.gradients.conditional import Plan, Recipe
+from nismo.gradients.ellipsoid import Ellipsoid
 from nismo.gradients.models import Moves, Trial
 from nismo.gradients.structure import evaluations
+from nismo.morph.training import Sample
 from nismo.parallel.dispatch import Derive
 
 TRIED, CONFIRMED = 32, 128  # draws
@@ -28,6 +30,7 @@ WORTH_TRYING = 0.85  # the share of the cost that a change must be able to bring
 TRIAL_SHARE = 0.05  # of the most calls, for one trial
 HUB_VARIANCE = 0.01  # for each hub, about what a Morph leaves
 SETTLING_TURNS = 3
+MOST_OUTLIERS = 40
 FEWEST_DRAWS = 750
 HEAVY_TAIL = 4.0
 LARGEST_TAIL = 300.0
@@ -37,8 +40,10 @@ LARGEST_TAIL = 300.0
 class Route:
     recipe: Recipe
     variance: float  # of the log of a weight, given the hubs
-    tail: Array  # the weights of posterior draws that new draws seldom come near, over their mean
-    n_tried: int
+    # The weights of posterior draws that new draws seldom come near, and their shares of the mass.
+    tail: Array = field(default_factory=lambda: np.empty(0))
+    tail_mass: Array = field(default_factory=lambda: np.empty(0))
+    has_cuts: bool = False  # whether some new draws had no density
 
     @property
     def name(self) -> str:
@@ -52,21 +57,28 @@ class Route:
 
     @property
     def planned_variance(self) -> float:
-        """The same, with room for the heavy tail that blocks have until they are annealed."""
-        bare = len(self.recipe.structure.coupled) and not self.recipe.plan.annealing.steps
+        """The same, with room for the heavy tail that blocks have until they are well annealed."""
+        bare = (
+            len(self.recipe.structure.coupled) and self.recipe.plan.annealing.steps <= FIRST_STEPS
+        )
         return self.weight_variance * (HEAVY_TAIL if bare else 1)
+
+    @property
+    def unreached(self) -> float:
+        """The share of the posterior that no last stage would meet."""
+        return float(self.tail_mass @ (self.tail > LARGEST_RATIO))
 
     def joined(self, hubs: Forecast) -> Forecast:
         """The hubs' forecast, with the weight's own scatter."""
         bulk = (1 + hubs.bulk_variance) * (1 + min(self.planned_variance, 1e30)) - 1
-        masses = np.append(hubs.tail_mass, np.full(len(self.tail), 1 / self.n_tried))
+        masses = np.append(hubs.tail_mass, self.tail_mass)
         order = np.argsort(-(ratios := np.append(hubs.tail_ratio, self.tail)))
         return replace(hubs, bulk_variance=bulk, tail_mass=masses[order], tail_ratio=ratios[order])
 
     def calls(self, target: float) -> float:
         """About how many it takes to reach an error. Few draws cannot say how large a tail is."""
         n_hubs = len(self.recipe.structure.hubs)
-        tail = np.minimum(self.tail, LARGEST_TAIL).sum() / self.n_tried
+        tail = np.minimum(self.tail, LARGEST_TAIL) @ self.tail_mass
         variance = (1 + HUB_VARIANCE * n_hubs) * (1 + self.planned_variance) - 1 + tail
         fixed = evaluations(n_hubs) if n_hubs else FEWEST_DRAWS
         return self.recipe.cost() * (fixed + MARGIN * variance / target**2)
@@ -77,38 +89,68 @@ class Route:
 
 
 def fewest_calls(recipe: Recipe) -> float:
-    return Route(recipe, 0.0, np.empty(0), 1).calls(1.0)
+    return Route(recipe, 0.0).calls(1.0)
 
 
-def tuned(run: Run, best: Route, draws: Array, most: float) -> Route:
+@dataclass(eq=False)
+class Tests:
+    """Posterior draws in a recipe's coordinates. The last few may be picked, each with its mass."""
+
+    run: Run
+    draws: Array
+    picked: Array = field(default_factory=lambda: np.empty(0))
+    known: dict[str, Route] = field(default_factory=dict)
+
+    def of(self, recipe: Recipe) -> Route:
+        if (name := Route(recipe, 0.0).name) not in self.known:
+            self.known[name] = measured(self.run, recipe, self.draws, self.picked)
+        return self.known[name]
+
+
+def tuned(run: Run, best: Route, draws: Array, every: Sample, most: float) -> Route:
     """Spend more on a draw for as long as that lowers the whole cost, and stays under ``most``."""
     draws = best.recipe.coordinates.straightened(draws)
+    few = Tests(run, draws[:TRIED])
     with suppress(CutShort):
-        while (better := _improved(run, best, draws[:TRIED], most)) is not best:
+        while (better := _improved(best, few, most)) is not best:
             best = better
         if best.calls(run.target) < 2 * most:
             # Rare failures need more draws to show, and may call for more.
-            draws = (
-                _settled(run, best, draws) if isinstance(best.recipe.coordinates, Bent) else draws
-            )
-            hoped, best = best.rank(run.target), measured(run, best.recipe, draws)
+            if isinstance(best.recipe.coordinates, Bent):
+                draws = _settled(run, best, draws)
+            far, mass = _outliers(best.recipe, every)
+            many = Tests(run, np.vstack([draws, far]), mass)
+            hoped, best = best.rank(run.target), many.of(best.recipe)
             while best.rank(run.target) > hoped + math.log(2):
-                if (better := _improved(run, best, draws, most)) is best:
+                if (better := _improved(best, many, most)) is best:
                     break
                 best = better
     return best
 
 
-def _improved(run: Run, route: Route, draws: Array, most: float) -> Route:
+def _outliers(recipe: Recipe, draws: Sample) -> tuple[Array, Array]:
+    """The draws that lie furthest out on some axis, as those of a minor mode do; and their mass."""
+    y = recipe.coordinates.straightened(draws.x)
+    if isinstance(start := recipe.start, Ellipsoid):
+        offsets = start.inward(y)
+    else:
+        latent = recipe.structure.latent
+        offsets = (y - start.intercept - y[:, recipe.structure.hubs] @ start.slopes)[:, latent]
+        offsets /= np.abs(offsets).mean(axis=0)
+    rows = np.argsort(-np.abs(offsets).max(axis=1))[: min(len(y) // 100, MOST_OUTLIERS)]
+    return y[rows], draws.weights[rows] / draws.size
+
+
+def _improved(route: Route, tests: Tests, most: float) -> Route:
     """The first change that plainly helps, or else the cheapest of them and the route as it is."""
-    best, most = route, min(most, MOST_DRAWS)
+    best, most, target = route, min(most, MOST_DRAWS), tests.run.target
     for plan, share in _changes(route.recipe):
-        hope = Route(replace(route.recipe, plan=plan), share * route.variance, np.empty(0), 1)
-        trial_cost = len(draws) * hope.recipe.cost(Trial.PATHS)
+        hope = Route(replace(route.recipe, plan=plan), share * route.variance)
+        trial_cost = len(tests.draws) * hope.recipe.cost(Trial.PATHS)
         affordable = fewest_calls(hope.recipe) < most and trial_cost < TRIAL_SHARE * most
-        if affordable and hope.rank(run.target) < best.rank(run.target) + math.log(WORTH_TRYING):
-            tried = measured(run, hope.recipe, draws)
-            best = min(best, tried, key=lambda option: option.rank(run.target))
+        if affordable and hope.rank(target) < best.rank(target) + math.log(WORTH_TRYING):
+            tried = tests.of(hope.recipe)
+            best = min(best, tried, key=lambda option: option.rank(target))
             if best is tried and tried.variance < 0.6 * route.variance:
                 break
     return best
@@ -148,16 +190,20 @@ def _blobs(run: Run, name: str, derive: Derive, cost: int, draws: Array) -> Arra
     return np.asarray(found.blobs)
 
 
-def measured(run: Run, recipe: Recipe, draws: Array) -> Route:
+def measured(run: Run, recipe: Recipe, draws: Array, picked: Array) -> Route:
     """A path back from a draw has the weight that a new draw would have if it ended there."""
-    route, trial = Route(recipe, 0.0, np.empty(0), len(draws)), partial(Trial, recipe, run.seed)
-    name, cost = f"{len(draws)} trials {route.name}", recipe.cost(Trial.PATHS)
-    weights = np.fmax(_blobs(run, name, trial, cost, draws), -1e100).clip(max=1e100)
-    variances = weights.var(axis=1, ddof=1)
+    name, trial = f"{len(draws)} trials {Route(recipe, 0.0).name}", partial(Trial, recipe, run.seed)
+    found = _blobs(run, name, trial, recipe.cost(Trial.PATHS), draws)
+    weights, n = np.fmax(found, -1e100).clip(max=1e100), len(draws) - len(picked)
+    # A new draw that falls past a hard edge costs only its share.
+    cut = ~(found[:, 1:] > -np.inf)
+    weights[:, 1:] = np.where(cut, weights[:, :1], weights[:, 1:])
+    variances = weights[:n].var(axis=1, ddof=1)
     # A few paths that fail cost only their share, and a few large weights are counted apart.
     spread = float(np.minimum(variances, 2 + 6 * np.median(variances)).mean())
     # The backward weight is higher than the others by the variance itself.
-    variance = math.sqrt(2.25 + 3 * spread) - 1.5
+    variance = math.sqrt(2.25 + 3 * spread) - 1.5 - math.log(max(1 - cut[:n].mean(), 1e-9))
     excess = weights[:, 0] - weights[:, 1:].max(axis=1)
-    tail = excess[excess > math.log(TAIL) + variance + 3 * math.sqrt(variance)]
-    return replace(route, variance=variance, tail=np.exp(np.minimum(tail, 50)))
+    large = excess > math.log(TAIL) + variance + 3 * math.sqrt(variance)
+    tail, mass = np.exp(np.minimum(excess, 50)), np.append(np.full(n, 1 / n), picked)
+    return Route(recipe, variance, tail[large], mass[large], bool(cut.any()))
