@@ -26,7 +26,7 @@ from nismo.model.edges import find_edges
 from nismo.model.fit import Fit
 from nismo.morph.layered import Layers
 from nismo.morph.training import Sample, prepare, refuse_too_many
-from nismo.parallel.pool import check_workers
+from nismo.parallel.pool import Pool, check_workers
 from nismo.parallel.session import open_pool
 from nismo.results import checks
 from nismo.results.coordinates import in_parameters
@@ -101,16 +101,7 @@ def _adapt_and_sample(
     pool, model, archive = run.pool, run.pool.model, start(run, draws, fit.stored)
     routes = Routes.of(run, archive, fit.automatic_gradient)
     if not (routes and routes.at_once()):
-        if (
-            routes
-            and model.ndim > validate.MAX_DENSE
-            and min(pool.max_calls, pool.deadline) < math.inf
-        ):
-            raise InputError(
-                "The limit on calls or time left too little to use the gradient, which "
-                f"{model.ndim:,} parameters need. Raise it; a checkpoint keeps the work so far."
-            )
-        refuse_too_many(model.ndim)
+        _refuse_large(pool)
         enough = routes.beat if routes else lambda archive: False
         archive = adapt_within_limits(run, archive, enough, draws is not None)
         enough(archive)
@@ -133,6 +124,17 @@ def _adapt_and_sample(
             return checks.left_unchecked(result, double_prior.UNSEEN), found
         found["prior_counted_once"] = once
     return result, found
+
+
+def _refuse_large(pool: Pool) -> None:
+    """A model that has found no route, and is too large for a Morph of all its axes."""
+    ndim, limited = pool.model.ndim, min(pool.max_calls, pool.deadline) < math.inf
+    if limited and ndim > validate.MAX_DENSE:
+        raise InputError(
+            f"The limit on calls or time left too little to use the gradient, which {ndim:,} "
+            "parameters need. Raise it; a checkpoint keeps the work so far."
+        )
+    refuse_too_many(ndim)
 
 
 def _take_in(

@@ -29,11 +29,11 @@ MOST_NEWTON_STEPS, FIRST_STEPS = 4, 7
 WORTH_TRYING = 0.85  # the share of the cost that a change must be able to bring it under
 TRIAL_SHARE = 0.05  # of the most calls, for one trial
 HUB_VARIANCE = 0.01  # for each hub, about what a Morph leaves
-SETTLING_TURNS = 3
+SETTLING_TURNS = 3  # in which a draw diffuses several deviations
 MOST_OUTLIERS = 40
-FEWEST_DRAWS = 750
-HEAVY_TAIL = 4.0
-LARGEST_TAIL = 300.0
+FEWEST_DRAWS = 750  # of a last stage
+HEAVY_TAIL = 4.0  # times the variance that a log-normal weight would have
+LARGEST_TAIL = 300.0  # a weight that counts, so that one draw does not decide among plans
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +58,8 @@ class Route:
     @property
     def planned_variance(self) -> float:
         """The same, with room for the heavy tail that blocks have until they are well annealed."""
-        bare = (
-            len(self.recipe.structure.coupled) and self.recipe.plan.annealing.steps <= FIRST_STEPS
-        )
+        recipe = self.recipe
+        bare = len(recipe.structure.coupled) and recipe.plan.annealing.steps <= FIRST_STEPS
         return self.weight_variance * (HEAVY_TAIL if bare else 1)
 
     @property
