@@ -6,9 +6,10 @@ from cases import SHAPES, Counted, boxed, gaussian, log_normal, modes
 from scipy import special, stats
 
 import nismo
-from nismo.adapt.archive import Population
+from nismo.adapt.archive import Archive, Batch, Population
 from nismo.adapt.cube import Prior
 from nismo.adapt.run import Run
+from nismo.adapt.scouts import search
 from nismo.adapt.tempering import Tempering
 from nismo.core.progress import silent
 from nismo.morph.layered import Layers
@@ -153,3 +154,20 @@ def test_copies_of_one_point_in_a_narrow_peak_are_spread():
     tempering.morph = layers.quick(condense(points[400:], np.ones(400)))
     spread = tempering._spread(tempering._evaluate(points))
     assert np.unique(spread.points, axis=0, return_counts=True)[1].max() < 5
+
+
+def test_a_peak_that_one_particle_visited_is_climbed():
+    def log_likelihood(x):
+        return np.logaddexp(log_normal(x, 0, 0.1).sum(1), log_normal(x, 7, 0.003).sum(1) - 2)
+
+    case = boxed(log_likelihood, lambda n, rng: rng.normal(0, 0.1, (n, 2)), [(-10, 10)] * 2)
+    layers = Layers(case.model.bounds, ())
+    run = Run(Pool(case.model), layers, 0.01, 0, silent, np.inf)
+    run.begin(stage=1)
+    fit = layers.quick(condense(case.draws(), np.ones(2_000)))
+    strays = run.pool.evaluate(np.vstack([case.draws(200), [7.01, 7.0]]))
+    batches = search.scout(
+        run, Archive().plus([*run.draw("pilot", fit, 200), Batch("strays", strays)]), fit
+    )
+    (peak,) = (batch for batch in batches if batch.source == "peak")
+    np.testing.assert_allclose(np.median(peak.points.points, axis=0), 7, atol=0.003)

@@ -41,6 +41,7 @@ MOST_UNDEFINED = 0.25  # a larger share of the prior that gives NaN may well hol
 FEWEST_PARTICLES = 200  # that can be trusted to keep a mode
 MAX_STEPS = 400
 CROWDED = 0.2  # the share of the particles that one point must not hold
+STRAYS = 32  # for each step
 MOST_STAGES = 6  # whose Morphs and draws join the archive
 MAX_FIRST_DRAWS = 1_000_000
 
@@ -65,6 +66,7 @@ class Tempering:
         self.curved = False  # whether a thorough fit has proved much better than a quick one
         self.n_modes, self.n_prior_draws = 1, start.n_prior_draws
         self.noted: list[Candidates] = []  # starting points for the search
+        self.strays: list[Candidates] = []  # particles that each step's Morph was thinnest at
         self.stages: list[Batch] = []  # each step's Morph, with its first draws
 
     @property
@@ -116,6 +118,7 @@ class Tempering:
         kept = near[:: -(-len(near) // MOST_STAGES) or 1]
         noted = [Batch("noted", Candidates.join(self.noted))] if self.noted else []
         distinct = np.unique(particles.points, axis=0, return_index=True)[1]
+        noted += [Batch("strays", Candidates.join(self.strays))] if self.strays else []
         return [*kept, *noted, Batch("population", particles[np.sort(distinct)])]
 
     def _evaluate(self, points: Array, useless: Array | bool = False) -> Candidates | None:
@@ -227,6 +230,9 @@ class Tempering:
     def _spread(self, particles: Candidates) -> Candidates:
         """Where the Morph is thin, copies stay put; spread them so that the next fit sees more."""
         lag = self._lag(particles)
+        # A peak that holds one particle is soon lost, so the search will come back to these.
+        distinct = np.unique(lag, return_index=True)[1]
+        self.strays.append(particles[distinct[-STRAYS:]])
         stuck = lag > max(np.median(lag) + 2, np.quantile(lag, 0.9))
         # One point in a peak that is far narrower than the rest can take over the population.
         _, which, counts = np.unique(

@@ -21,7 +21,8 @@ MOST_CALLS = 10_000
 MOST_PEAKS = 64
 MOST_CLIMBS = 150
 PEAK_DRAWS = 64
-LEADS = {"images": 6, "harmonics": 2, "groups": 4}  # climbs for each batch
+LEADS = {"images": 6, "harmonics": 2, "groups": 4, "strays": 24}  # climbs for each batch
+APART = 8.0  # widths of the main peak
 DEEPEST_LEAD = 100.0  # nats below the best point
 
 
@@ -94,8 +95,20 @@ def _leads(archive: Archive, known: Density, logz: float) -> list[Candidates]:
     for batch in (batch for batch in archive.recent if batch.source in LEADS):
         rows = _outlying((batch,), known, logz)
         rows = rows[rows.height > archive.best.height[0] - DEEPEST_LEAD]
-        leads += [rows[[k]] for k in np.argsort(-rows.height)[: LEADS[batch.source]]]
+        rows = rows[np.argsort(-rows.height)]
+        rows = _apart(rows, known) if batch.source == "strays" and len(rows) else rows
+        leads += [rows[[k]] for k in range(min(len(rows), LEADS[batch.source]))]
     return leads
+
+
+def _apart(rows: Candidates, known: Density) -> Candidates:
+    """The first of each cluster, since a population leaves many points on one peak."""
+    frame = Frame.of(known.heaviest, np.random.default_rng(0))
+    z, left, kept = frame.inward(frame.home(rows.points)), np.arange(len(rows)), list[int]()
+    while len(left) and len(kept) < LEADS["strays"]:
+        kept.append(left[0])
+        left = left[np.abs(z[left] - z[left[0]]).max(axis=1) > APART]
+    return rows[kept]
 
 
 def _with_leaps(archive: Archive, fit: Density) -> Density:
